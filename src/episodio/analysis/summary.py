@@ -1,0 +1,47 @@
+"""What a dataset holds."""
+
+from typing import Any
+
+from episodio.engine.progress import Console
+from episodio.engine.survey import measure
+from episodio.engine.workers import Workers
+from episodio.model.errors import DataError
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import Field
+from episodio.model.view import View
+
+
+def summarise(view: View, workers: Workers, console: Console) -> dict[str, Any]:
+    reader, schema, notes = view.sources[0].reader, view.schema, list(view.notes)
+    try:
+        reader.require_complete()
+    except DataError as error:
+        notes.append(Note(Kind.WARNING, "", str(error)))
+        steps = None
+    else:
+        steps = int(measure(view, workers, console).sum())
+    console.tell(notes)
+    return {
+        "format": reader.format,
+        "path": str(reader.path),
+        "episodes": len(view),
+        "steps": steps,
+        "splits": view.table.split_counts(),
+        "alignment": schema.alignment.value,
+        "fps": schema.fps,
+        "features": {key: _described(spec) for key, spec in schema.fields.items()},
+        "episode_features": {key: _described(spec) for key, spec in schema.attributes.items()},
+        "metadata_keys": list(schema.metadata),
+        "notes": [str(note) for note in notes],
+    }
+
+
+def _described(spec: Field) -> dict[str, Any]:
+    role = spec.role and spec.role.value
+    return {
+        "dtype": spec.dtype,
+        "shape": list(spec.shape),
+        "role": role,
+        "image": spec.image,
+        "encoding": spec.encoding,
+    }

@@ -1,0 +1,83 @@
+"""Converting and merging."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike as OsPathLike
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from episodio.engine.discovery import open_sources
+from episodio.engine.plan import make_plan
+from episodio.engine.run import Conversion, run
+from episodio.formats.registry import writer_for
+from episodio.model.errors import UsageError, unknown_name
+from episodio.model.options import Edits, ReadOptions, RunOptions, WriteOptions
+from episodio.storage.files import PathLike, locate
+from episodio.transforms.edits import edit_and_merge
+
+
+class Reading(TypedDict, total=False):
+    source_format: str | None
+    boundaries: str
+    max_steps: int | None
+    last_row: str
+
+
+class Running(TypedDict, total=False):
+    workers: int | None
+    progress: bool
+
+
+class Converting(Reading, Running, total=False):
+    keep: str | Sequence[str]
+    drop: str | Sequence[str]
+    rename: Mapping[str, str] | Sequence[str]
+    resize: str | tuple[int, int]
+    stride: int
+    shard_size: int | str
+    name: str
+    lossless: bool
+    overwrite: bool
+    dry_run: bool
+
+
+def require_known(options: Mapping[str, Any], accepted: type) -> None:
+    for name in options.keys() - accepted.__annotations__.keys():
+        raise unknown_name("option", name, accepted.__annotations__)
+
+
+def locate_all(sources: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [locate(source) for source in ([sources] if isinstance(sources, str | OsPathLike) else sources)]
+
+
+def convert(
+    sources: PathLike | Iterable[PathLike], output: PathLike, *, to: str | None = None, **options: Unpack[Converting]
+) -> Conversion:
+    """Convert, merge, reshard and edit datasets in one pass. Without `to`, the format is kept.
+
+    The options are the command's flags, with _ for -, and `source_format` for --from.
+    """
+    return _convert(sources, output, to, options, expand=False)
+
+
+def merge(
+    sources: PathLike | Iterable[PathLike], output: PathLike, *, to: str | None = None, **options: Unpack[Converting]
+) -> Conversion:
+    """As `convert`, and a folder that holds several datasets stands for them all."""
+    return _convert(sources, output, to, options, expand=True)
+
+
+def _convert(
+    sources: PathLike | Iterable[PathLike], output: PathLike, to: str | None, options: Mapping[str, Any], expand: bool
+) -> Conversion:
+    require_known(options, Converting)
+    reading, edits, writing = ReadOptions.among(options), Edits.among(options), WriteOptions.among(options)
+    running, destination = RunOptions.among(options), locate(output)
+    writer = writer_for(to) if to else None
+    views = open_sources(locate_all(sources), reading, destination, expand)
+    if writer is None:
+        formats = list(dict.fromkeys(view.schema.format for view in views))
+        if len(formats) > 1:
+            raise UsageError(f"The sources have different formats ({', '.join(formats)}). Choose the target with --to.")
+        writer = writer_for(formats[0])
+    chosen = {**reading.chosen(), **edits.chosen(), **writing.chosen()}
+    return run(make_plan(edit_and_merge(views, edits), writer(destination, writing), chosen), running)

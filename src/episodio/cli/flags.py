@@ -1,0 +1,48 @@
+"""Flags that several commands share. One that is not given is left out, so that defaults live in the options alone."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from episodio.model.options import BOUNDARY_RULES, LAST_ROW_RULES
+
+
+def add_command(commands: Any, name: str, run: Callable[..., int | None], summary: str, *examples: str) -> Any:
+    """`run` gets the flags as keyword arguments."""
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=summary[0].upper() + summary[1:] + ".",
+        epilog="examples:" + "".join(f"\n  episodio {name} {example}".rstrip() for example in examples),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_boundary_flags(group: Any) -> None:
+    group.add_argument("--boundaries", choices=BOUNDARY_RULES, help="which D4RL flags end an episode (default: auto)")
+    group.add_argument("--max-steps", type=int, metavar="N", help="cut D4RL episodes that are longer")
+
+
+def add_reading_flags(parser: Any) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument("--from", dest="source_format", metavar="FORMAT", help="the source's format (default: detected)")
+    add_boundary_flags(group)
+    group.add_argument("--last-row", choices=LAST_ROW_RULES, help="whether an RLDS episode's last action is real")
+
+
+def add_running_flags(parser: Any, *worker_aliases: str) -> Any:
+    group = parser.add_argument_group("running")
+    group.add_argument("--workers", *worker_aliases, type=int, metavar="N", help="default: one a core")
+    add_quiet_flag(group)
+    return group
+
+
+def add_quiet_flag(parser: Any) -> None:
+    parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="say only warnings and losses")
+
+
+def add_json_flag(parser: Any) -> None:
+    parser.add_argument("--json", dest="as_json", action="store_true", default=False, help="print JSON")

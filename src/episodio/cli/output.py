@@ -1,0 +1,45 @@
+"""Results, on stdout."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from episodio.engine.progress import printable
+
+if TYPE_CHECKING:
+    from episodio.engine.run import Conversion
+
+
+def show(text: str) -> None:
+    print(printable(text))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(_finite(value), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_table(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    cells = [list(header), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def _cell(value: Any) -> str:
+    text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    return printable(text.replace("\n", " "))
+
+
+def show_conversion(conversion: "Conversion") -> None:
+    steps = "" if conversion.steps is None else f" ({conversion.steps} steps)"
+    show(f"Wrote {conversion.episodes} episodes{steps} to {conversion.output} as {conversion.format}.")

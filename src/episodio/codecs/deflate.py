@@ -1,0 +1,33 @@
+"""Deflate, through the fastest library for each direction: ISA-L to compress, libdeflate to inflate."""
+
+from typing import Any
+
+import deflate
+from isal import isal_zlib
+
+from episodio.model.errors import DataError
+
+LEVEL = 3  # ISA-L's best: within a few percent of zlib's default size.
+
+
+def zlib_compress(data: Any) -> bytes:
+    return isal_zlib.compress(data, LEVEL)
+
+
+def zlib_decompress(data: bytes) -> bytes:
+    return isal_zlib.decompress(data)
+
+
+def raw_compressor() -> Any:
+    return isal_zlib.compressobj(LEVEL, wbits=-15)
+
+
+def raw_decompress(data: bytes, size: int) -> bytearray:
+    inflated = deflate.deflate_decompress(data, size)
+    if len(inflated) != size:
+        raise DataError(f"it inflates to {len(inflated)} bytes instead of {size}. Restore the file from a good copy.")
+    return inflated
+
+
+def crc32(data: Any) -> int:
+    return isal_zlib.crc32(data)

@@ -1,0 +1,76 @@
+"""A column of encoded pictures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+import numpy as np
+
+from episodio.codecs import images
+from episodio.model.columns import Column, LazyColumn
+from episodio.model.errors import DataError, blame
+from episodio.model.schema import Field
+
+
+class EncodedFrames(LazyColumn):
+    """One picture file a step. Only the chosen steps are decoded, and a writer may copy the bytes instead."""
+
+    is_ordinary = True  # Any decoder gives the right pixels, but for `swapped`.
+
+    def __init__(self, load: Callable[[], Sequence[bytes]], length: int, spec: Field) -> None:
+        super().__init__(length, spec.fixed_shape, spec.dtype)
+        self._load, self.swapped = cache(load), spec.swapped
+        self._channels = spec.channels
+
+    def decode(self, payload: bytes) -> np.ndarray:
+        pixels = images.decode(payload, self._channels, self.swapped)
+        return pixels[..., 0] if len(self.row_shape) == 2 else pixels
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        """Each frame at whatever size it has."""
+        with blame(self.where):
+            stored = self._load()
+            for row in self.rows.tolist():
+                pixels = self.decode(stored[row])
+                if pixels.dtype != self.dtype:
+                    raise DataError(f"frame {row} holds {pixels.dtype}, but the dataset says {self.dtype}.")
+                yield pixels
+
+    def payloads(self) -> list[bytes]:
+        """The stored files, checked as far as their headers and end markers go."""
+        with blame(self.where):
+            stored = self._load()
+            chosen = [stored[row] for row in self.rows.tolist()]
+            for row, payload in zip(self.rows.tolist(), chosen, strict=True):
+                images.require_whole(payload)
+                self._require_size(row, images.picture_size(payload))
+        return chosen
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        frames = np.empty((len(rows), *self.row_shape), self.dtype)
+        for position, pixels in enumerate(self.pictures()):
+            self._require_size(rows[position], pixels.shape[:2])
+            frames[position] = pixels
+        return frames
+
+    def _require_size(self, row: int, size: tuple[int, ...]) -> None:
+        if size != self.row_shape[:2]:
+            found, expected = (f"{shape[1]}x{shape[0]}" for shape in (size, self.row_shape))
+            raise DataError(f"frame {row} is {found}, but the dataset's are {expected}. Use --resize.")
+
+
+def pictures(column: Column) -> Iterator[np.ndarray]:
+    return column.pictures() if isinstance(column, EncodedFrames) else iter(column)
+
+
+def can_copy(spec: Field) -> bool:
+    """Whether the field's bytes are ordinary picture files, right in any decoder."""
+    return spec.encoding in ("jpeg", "png") and not spec.swapped and spec.dtype in ("uint8", "uint16")
+
+
+def as_files(column: Column, codec: str) -> list[bytes]:
+    """One picture file a step: the stored bytes where they are ordinary ones, else encoded with `codec`."""
+    if isinstance(column, EncodedFrames) and column.is_ordinary and not column.swapped:
+        payloads = column.payloads()
+        if all(images.sniff(payload) in ("jpeg", "png") for payload in payloads):
+            return payloads
+    return [images.encode(frame, codec) for frame in column]

@@ -1,0 +1,105 @@
+"""Single pictures. Arrays are RGB or RGBA, channels last."""
+
+import io
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodio.model.errors import DataError, UsageError
+
+JPEG_QUALITY = 95
+_SIGNATURES = {b"\xff\xd8": "jpeg", b"\x89PNG": "png", b"v/1\x01": "exr", b"II*\0": "tiff", b"MM\0*": "tiff"}
+
+
+@cache
+def opencv() -> Any:
+    import cv2
+
+    cv2.setNumThreads(1)  # The pipeline's workers already fill the cores.
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    return cv2
+
+
+def imagecodecs(purpose: str) -> Any:
+    try:
+        import imagecodecs
+    except ImportError:
+        raise UsageError(f"{purpose} needs the imagecodecs package. Install episodio[codecs].") from None
+    return imagecodecs
+
+
+def sniff(payload: bytes) -> str:
+    for signature, codec in _SIGNATURES.items():
+        if payload.startswith(signature):
+            return codec
+    raise DataError("a frame is not a JPEG, PNG, TIFF or EXR picture. Repair the episode or --drop the field.")
+
+
+def picture_size(payload: bytes) -> tuple[int, int]:
+    """Height and width, from the header alone."""
+    from PIL import Image
+
+    with Image.open(io.BytesIO(payload), formats=("JPEG", "PNG", "TIFF")) as picture:
+        return picture.height, picture.width
+
+
+def require_whole(payload: bytes) -> str:
+    """The picture's codec. Decoders paint the rest of a cut-off JPEG grey, so look for its end marker."""
+    codec = sniff(payload)
+    if codec == "jpeg" and payload.rfind(b"\xff\xd9") < payload.rfind(b"\xff\xda"):
+        raise DataError("a JPEG frame is cut short. Restore the file from a good copy.")
+    return codec
+
+
+def decode(payload: bytes, channels: int | None = None, swapped: bool = False) -> np.ndarray:
+    """Pixels as (H, W, C), with `channels` as TensorFlow gives them. A `swapped` file has red and blue exchanged."""
+    codec = require_whole(payload)
+    if codec == "exr":
+        return np.atleast_3d(imagecodecs("Reading EXR depth").exr_decode(payload))
+    cv2 = opencv()
+    colour = cv2.IMREAD_COLOR_BGR if swapped else cv2.IMREAD_COLOR_RGB
+    is_direct = channels == 3 and codec == "jpeg"
+    flags = colour | cv2.IMREAD_IGNORE_ORIENTATION if is_direct else cv2.IMREAD_UNCHANGED
+    pixels = cv2.imdecode(np.frombuffer(payload, np.uint8), flags)
+    if pixels is None:
+        raise DataError(f"a {codec.upper()} frame cannot be decoded. Restore the file from a good copy.")
+    if is_direct:
+        return pixels
+    pixels = np.atleast_3d(pixels)
+    return _with_channels(pixels if swapped else _exchange_red_and_blue(pixels), channels or pixels.shape[2])
+
+
+def _exchange_red_and_blue(pixels: np.ndarray) -> np.ndarray:
+    cv2 = opencv()
+    code = {3: cv2.COLOR_BGR2RGB, 4: cv2.COLOR_BGRA2RGBA}.get(pixels.shape[2])
+    return pixels if code is None else cv2.cvtColor(pixels, code)
+
+
+def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
+    cv2, found = opencv(), pixels.shape[2]
+    if found == channels:
+        return pixels
+    if channels == 2:  # OpenCV reads grey with alpha as four channels.
+        return _with_channels(pixels, 4)[..., [0, 3]]
+    spaces = {1: "GRAY", 3: "RGB", 4: "RGBA"}
+    return np.atleast_3d(cv2.cvtColor(pixels, getattr(cv2, f"COLOR_{spaces[found]}2{spaces[channels]}")))
+
+
+def encode(pixels: np.ndarray, codec: str) -> bytes:
+    """A "png" or "jpeg" file with the standard channel order."""
+    cv2 = opencv()
+    settings = (cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY) if codec == "jpeg" else ()
+    done, payload = cv2.imencode(f".{codec}", _exchange_red_and_blue(np.atleast_3d(pixels)), settings)
+    if not done:
+        raise DataError(f"a frame of shape {pixels.shape} cannot be stored as {codec.upper()}.")
+    return payload.tobytes()
+
+
+def write_gif(path: Path, frames: Iterable[np.ndarray], milliseconds: int) -> None:
+    from PIL import Image
+
+    first, *rest = (Image.fromarray(frame) for frame in frames)
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)

@@ -1,0 +1,57 @@
+"""Reading episodes out of long chunked arrays without inflating any chunk more than once."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from episodio.model.columns import LazyColumn, pick
+from episodio.storage.handles import Recent
+
+_BLOCK_BYTES = 1 << 20
+_CACHE_BYTES = 16 << 20
+
+
+class BlockedArray:
+    """An array read in blocks of whole chunks, the last few of which are kept."""
+
+    def __init__(
+        self, read: Callable[[int, int], np.ndarray], shape: Sequence[int], dtype: Any, chunk_rows: int = 1
+    ) -> None:
+        self._read, self.shape, self.dtype = read, tuple(shape), np.dtype(dtype)
+        chunk_bytes = max(1, chunk_rows * prod(shape[1:]) * self.dtype.itemsize)
+        chunks = max(1, _BLOCK_BYTES // chunk_bytes)
+        self.block_rows = chunk_rows * chunks
+        self._blocks = Recent(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
+
+    def block(self, number: int) -> np.ndarray:
+        def read() -> np.ndarray:
+            start = number * self.block_rows
+            values = self._read(start, min(start + self.block_rows, self.shape[0]))
+            values.flags.writeable = False  # Episodes share it.
+            return values
+
+        return self._blocks.get(number, read)
+
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        numbers, within = np.divmod(rows, self.block_rows)
+        if (numbers == numbers[0]).all():
+            return pick(self.block(int(numbers[0])), within)
+        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+        for number in np.unique(numbers):
+            wanted = numbers == number
+            values[wanted] = pick(self.block(int(number)), within[wanted])
+        return values
+
+    def column(self, start: int = 0, length: int | None = None) -> "BlockColumn":
+        return BlockColumn(self, start, self.shape[0] - start if length is None else length)
+
+
+class BlockColumn(LazyColumn):
+    def __init__(self, array: BlockedArray, start: int, length: int) -> None:
+        super().__init__(length, array.shape[1:], array.dtype)
+        self._array, self._start = array, start
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return self._array.gather(rows + self._start)

@@ -1,0 +1,98 @@
+"""NumPy's .npz archives, read by member and never unpickled."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from math import prod
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from episodio.codecs.text import normalised
+from episodio.containers import pickled_arrays, zip_archive
+from episodio.model.columns import Column, Deferred, windows
+from episodio.model.errors import DataError, blame
+from episodio.model.schema import array_dtype, dtype_name
+from episodio.storage.files import open_file
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype
+    size: int
+
+
+class NpzFile:
+    """The headers of an archive's arrays. It holds no open file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.headers: dict[str, Header] = {}
+        self._members: dict[str, zipfile.ZipInfo] = {}
+        with blame(path), open_file(path) as file, zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                key = member.filename.removesuffix(".npy")
+                with blame(f"{path}, field {key}"), archive.open(member) as stream:
+                    self.headers[key], self._members[key] = _read_header(stream), member
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.headers
+
+    def stored(self, key: str) -> np.ndarray:
+        """The array as saved. An object array holds arrays, str or bytes."""
+        header = self.headers[key]
+        with blame(f"{self.path}, field {key}"):
+            data = memoryview(zip_archive.read_member(self.path, self._members[key]))[header.size :]
+            if header.dtype.hasobject:
+                values = pickled_arrays.load(data)
+                if values.shape != header.shape:
+                    raise DataError(f"its header says shape {header.shape}, but it holds {values.shape}.")
+                return values
+            values = np.frombuffer(data, header.dtype) if len(data) else np.empty(0, header.dtype)
+            return values.reshape(header.shape, order="F" if header.is_fortran else "C")
+
+    def array(self, key: str) -> np.ndarray:
+        """Numbers or text."""
+        with blame(f"{self.path}, field {key}"):
+            return normalised(self.stored(key))
+
+    def column(self, key: str) -> Deferred:
+        header = self.headers[key]
+        return Deferred(partial(self.array, key), header.shape, array_dtype(dtype_name(header.dtype)))
+
+
+def _read_header(stream: IO[bytes]) -> Header:
+    magic = stream.read(npy.MAGIC_LEN)
+    size = stream.read(2 if magic[-2:-1] == b"\x01" else 4)
+    return _parse_header(magic + size + stream.read(min(int.from_bytes(size, "little"), 1 << 16)))
+
+
+@lru_cache(1024)  # Episodes repeat the same few headers, and parsing one costs more than reading it.
+def _parse_header(text: bytes) -> Header:
+    stream = io.BytesIO(text)
+    parse = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    return Header(*parse(stream), len(text))
+
+
+def write_npz(path: Path, arrays: Mapping[str, Column]) -> None:
+    """As np.savez_compressed does, in windows, with text as Unicode arrays."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, values in arrays.items():
+            if values.dtype == object:
+                values = _unicode(key, np.asarray(values))
+            large = prod(values.shape) * values.dtype.itemsize > 1 << 30
+            with zip_archive.create_member(archive, f"{key}.npy", compress=True, large=large) as stream:
+                header = {"descr": npy.dtype_to_descr(values.dtype), "fortran_order": False, "shape": values.shape}
+                npy.write_array_header_1_0(stream, header)
+                for window in windows(values) if values.shape else [np.asarray(values)]:
+                    stream.write(window.tobytes())
+
+
+def _unicode(key: str, texts: np.ndarray) -> np.ndarray:
+    if any(text.endswith("\0") for text in texts.flat):
+        raise DataError(f"field {key} has text that ends in a NUL, which npz cannot hold. Leave it out with --drop.")
+    return texts.astype(str)

@@ -1,0 +1,50 @@
+"""Zip files, with fast codecs and the same bytes on every run."""
+
+import struct
+import zipfile
+from pathlib import Path
+from typing import IO, BinaryIO
+
+from episodio.codecs import deflate
+from episodio.model.errors import DataError
+from episodio.storage.files import open_file
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+def members(path: Path) -> dict[str, zipfile.ZipInfo]:
+    with open_file(path) as file, zipfile.ZipFile(file) as archive:
+        return {member.filename: member for member in archive.infolist() if not member.is_dir()}
+
+
+def read_member(path: Path, member: zipfile.ZipInfo) -> bytes | bytearray:
+    """The whole member, its CRC checked."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with open_file(path) as file, zipfile.ZipFile(file) as archive:
+            return archive.read(member.filename)
+    with open_file(path) as file:
+        _seek_data(file, member)
+        stored = file.read(member.compress_size)
+    content = deflate.raw_decompress(stored, member.file_size) if member.compress_type and member.file_size else stored
+    if member.file_size and deflate.crc32(content) != member.CRC:
+        raise DataError(f"{member.filename} fails its CRC check, so the file is damaged. Restore it from a good copy.")
+    return content
+
+
+def _seek_data(file: BinaryIO, member: zipfile.ZipInfo) -> None:
+    file.seek(member.header_offset)
+    signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    if signature != b"PK\x03\x04":
+        raise DataError(f"the header of {member.filename} is damaged. Restore the file from a good copy.")
+    file.seek(name_size + extra_size, 1)
+
+
+def create_member(archive: zipfile.ZipFile, name: str, compress: bool = False, large: bool = False) -> IO[bytes]:
+    member = zipfile.ZipInfo(name)  # Dated 1980, not now.
+    member.create_system, member.external_attr = 3, 0o644 << 16
+    member.compress_type = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+    stream = archive.open(member, "w", force_zip64=large)
+    if compress:
+        # zipfile has no hook for this. If the attribute is ever renamed, zlib does the work instead.
+        stream._compressor = deflate.raw_compressor()  # type: ignore[attr-defined]
+    return stream

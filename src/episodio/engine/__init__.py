@@ -1,0 +1,1 @@
+"""Open, plan, run and commit."""

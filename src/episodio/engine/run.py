@@ -1,0 +1,161 @@
+"""Carrying out a plan: encode, assemble, commit."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from episodio.engine import tasks
+from episodio.engine.batches import plan_batches
+from episodio.engine.destination import protect_sources, replaced_files
+from episodio.engine.manifests import manifest_name, manifest_text
+from episodio.engine.plan import Plan, file_states
+from episodio.engine.progress import Console
+from episodio.engine.publish import finish_publishing, publish
+from episodio.engine.staging import Staging, claim
+from episodio.engine.survey import measure
+from episodio.engine.workers import Workers, start_workers
+from episodio.formats.contract.writer import Batch, Writer
+from episodio.model.errors import EpisodioError, UsageError
+from episodio.model.manifest import Manifest
+from episodio.model.notes import Kind, Note
+from episodio.model.options import RunOptions
+from episodio.storage.files import relative_name
+from episodio.storage.workspace import OUTPUT, Workspace
+
+_WORTH_KEEPING = 1_000_000_000  # Bytes of finished work.
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What a conversion did, or after a dry run, what it would do."""
+
+    output: str
+    format: str
+    episodes: int
+    steps: int | None  # None where the episodes were not opened: in a dry run, or when records were copied.
+    plan: str
+    losses: list[str]  # Everything that was dropped, rounded or invented.
+
+
+def run(plan: Plan, options: RunOptions) -> Conversion:
+    console = Console(quiet=not options.progress)
+    if options.dry_run:
+        replaced_files(plan, options.overwrite)
+        return _conversion(plan, None, plan.notes)
+    fingerprint = plan.fingerprint()
+    with claim(plan.writer.output) as staging:
+        interrupted = finish_publishing(staging)
+        if interrupted and interrupted.pop("fingerprint") == fingerprint:
+            return Conversion(**interrupted)
+        replaced_files(plan, options.overwrite)
+        console.say(str(plan))
+        console.tell(plan.notes if console.quiet else ())
+        staging.resume(fingerprint + file_states(plan.writer.prepare()))
+        try:
+            with start_workers(options) as workers:
+                results = _write(plan, staging, workers, console)
+            conversion = _describe(plan, results, staging, console)
+            old, new = _moves(plan, staging, options.overwrite)
+        except EpisodioError as error:
+            # Mending the input changes the fingerprint, but a fault of the disk or the network may pass.
+            if not getattr(error.__cause__, "errno", None) and staging.finished_bytes() < _WORTH_KEEPING:
+                staging.clear()
+            raise
+        outcome = {"fingerprint": fingerprint, **asdict(conversion)}
+        publish(staging, _folder(plan.writer), new, old, plan.writer.is_one_file, outcome)
+    return conversion
+
+
+def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> list[Any]:
+    view, writer = plan.view, plan.writer
+    lengths = measure(view, workers, console) if writer.needs_lengths else view.known_lengths()
+    with console.progress("converting", len(view)) as advance:
+        results = _encode(writer, plan_batches(view, writer, lengths), staging, workers, advance)
+    receipts = [result["receipt"] for result in results]
+    assembled = _assemble(writer, receipts, staging, workers, console)
+    work = Workspace(staging.path)
+    writer.finish(receipts, assembled, work)
+    staging.record("finish", None, work.written)
+    return results
+
+
+def _encode(
+    writer: Writer, batches: Iterable[Batch], staging: Staging, workers: Workers, advance: Callable[[int], object]
+) -> list[Any]:
+    names = []
+
+    def unfinished() -> Iterator[tuple[str, Callable[[], Any]]]:
+        for batch in batches:
+            names.append(f"encode-{batch.number}")
+            if names[-1] in staging.receipts:
+                advance(len(batch.view))
+            else:
+                yield names[-1], partial(tasks.encode_batch, writer, batch, staging.path)
+
+    for name, (result, files) in workers.map(unfinished()):
+        staging.record(name, result, files)
+        advance(len(result["lengths"]))
+    return [staging.receipts[name]["result"] for name in names]
+
+
+def _assemble(writer: Writer, receipts: list[Any], staging: Staging, workers: Workers, console: Console) -> list[Any]:
+    assemblies = {f"assemble-{number}": assembly for number, assembly in enumerate(writer.assemblies(receipts))}
+    if unfinished := {name: assembly for name, assembly in assemblies.items() if name not in staging.receipts}:
+        users = Counter(part for assembly in unfinished.values() for part in assembly.parts)
+        jobs = ((name, partial(tasks.assemble, assembly, staging.path)) for name, assembly in unfinished.items())
+        with console.progress("assembling", len(unfinished), "shards") as advance:
+            for name, (result, files) in workers.map(jobs):
+                users.subtract(assemblies[name].parts)
+                staging.record(name, result, files, [part for part in assemblies[name].parts if not users[part]])
+                advance(1)
+    return [staging.receipts[name]["result"] for name in assemblies]
+
+
+def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console) -> Conversion:
+    """Sums up the tasks, and writes the manifest."""
+    counts: Counter[tuple[str, str, str]] = Counter()
+    for kind, field, text, count in (remark for result in results for remark in result["remarks"]):
+        counts[kind, field, text] += count
+    remarks = [
+        Note(Kind(kind), field, f"{text} (in {count} episodes)") for (kind, field, text), count in counts.items()
+    ]
+    console.tell(remarks)
+    lengths, endings, splits = ([v for result in results for v in result[k]] for k in ("lengths", "endings", "splits"))
+    notes, writer = [*plan.notes, *remarks], plan.writer
+    conversion = _conversion(plan, sum(lengths) if min(lengths) >= 0 else None, notes)
+    if not plan.is_drop_in:
+        manifest = Manifest(writer.format, plan.view.schema, lengths, endings, splits)
+        history = {"sources": plan.sources, "options": plan.options, "losses": conversion.losses}
+        history["notes"] = [str(note) for note in notes if str(note) not in conversion.losses]
+        dataset = staging.path / OUTPUT / (writer.output.name if writer.is_one_file else "")
+        work = Workspace(staging.path)
+        work.write(manifest_name(writer.output, writer.is_one_file), manifest_text(manifest, dataset, history))
+        staging.record("manifest", None, work.written)
+    return conversion
+
+
+def _conversion(plan: Plan, steps: int | None, notes: list[Note]) -> Conversion:
+    losses = [str(note) for note in notes if note.kind in (Kind.LOSS, Kind.INVENTED)]
+    return Conversion(str(plan.writer.output), plan.writer.format, len(plan.view), steps, str(plan), losses)
+
+
+def _folder(writer: Writer) -> Path:
+    return writer.output.parent if writer.is_one_file else writer.output
+
+
+def _moves(plan: Plan, staging: Staging, overwrite: bool) -> tuple[list[str], list[str]]:
+    """What to remove and what to bring in, each in a safe order. The destination is judged again, as it is now."""
+    writer, folder = plan.writer, _folder(plan.writer)
+    old = [relative_name(file, folder) for file in replaced_files(plan, overwrite)]
+    new = staging.output_files()
+    in_the_way = [folder / name for name in sorted(set(new) - set(old)) if (folder / name).exists()]
+    protect_sources(plan.view, in_the_way)
+    for file in in_the_way:
+        if file.is_dir() or not (overwrite and plan.is_drop_in):
+            advice = "Replace it with --overwrite" if plan.is_drop_in and file.is_file() else "Move it away"
+            raise UsageError(f"{file} is in the way, and is not part of an earlier output. {advice}.")
+    rank = {name: position for position, name in enumerate(writer.last_files, 1)}
+    return sorted(old, key=lambda name: -rank.get(name, 0)), sorted(new, key=lambda name: rank.get(name, 0))

@@ -1,0 +1,1 @@
+"""What a format implements, and the bases that formats share."""

@@ -1,0 +1,142 @@
+"""Diffusion Policy's replay buffer: a zarr store with one long array a field, and the rows at which episodes end."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from episodio.containers import zarr, zip_archive
+from episodio.containers.blocks import BlockedArray
+from episodio.formats.contract import fitting
+from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
+from episodio.formats.contract.reader import Reader
+from episodio.model.episode import Episode, ending_from_flags
+from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.manifest import Manifest
+from episodio.model.options import ReadOptions
+from episodio.model.roles import infer_field
+from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.table import EpisodeRef, EpisodeTable
+from episodio.model.view import View
+from episodio.storage.files import has_suffix
+from episodio.storage.handles import Recent
+from episodio.storage.workspace import Workspace
+from episodio.transforms import pictures
+from episodio.transforms.alignment import realign
+
+_ENDS = "meta/episode_ends"
+
+
+class DiffusionPolicyReader(Reader):
+    format = "diffusion-policy"
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        super().__init__(path)
+        self._schema, self._open = schema, Recent(1)
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        if path.is_file() and not has_suffix(path, ".zip"):
+            return False
+        store = zarr.Store(path)
+        return any(store.get(f"{_ENDS}/{name}") for name in (".zarray", "zarr.json"))
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        return [path] if path.is_file() else zarr.store_files(path)
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
+        store = zarr.Store(path)
+        if not store.get(f"{_ENDS}/.zarray"):
+            problem = "it is zarr format 3" if store.get("zarr.json") else f"it has no {_ENDS}"
+            raise DataError(f"{problem}, so Diffusion Policy could not load it. Save it as zarr format 2.", path)
+        with blame(path):
+            ends = zarr.ZarrArray(store, _ENDS).whole().astype(np.int64)
+            lengths = np.diff(ends, prepend=0)
+            if (lengths < 0).any():
+                raise DataError(f"{_ENDS} falls at episode {np.argmax(lengths < 0)}. Make the store again.")
+            fields = {key: _field(store, key, int(lengths.sum())) for key in store.arrays("data")}
+            if not fields:
+                raise DataError("it has no arrays under data/. Restore the store from a good copy.")
+            extra = [key for key in store.arrays("meta") if f"meta/{key}" != _ENDS]
+            metadata = {**store.json(".zattrs"), **{k: zarr.ZarrArray(store, f"meta/{k}").whole() for k in extra}}
+        schema = Schema(fields, metadata=metadata)
+        return View.of(cls(path, schema), schema, EpisodeTable.of(len(ends), start=ends - lengths, length=lengths))
+
+    def read(self, ref: EpisodeRef) -> Episode:
+        columns = {key: array.column(ref.start, ref.length) for key, array in self._open.get(0, self._arrays).items()}
+        return Episode(columns, ending=ending_from_flags(columns, self._schema))
+
+    def _arrays(self) -> dict[str, BlockedArray]:
+        store = zarr.Store(self.path)
+        return {key: zarr.ZarrArray(store, f"data/{key}").blocked() for key in self._schema.fields}
+
+
+def _field(store: zarr.Store, key: str, rows: int) -> Field:
+    array = zarr.ZarrArray(store, f"data/{key}")
+    if array.shape[:1] != (rows,):
+        raise DataError(
+            f"field {key} has shape {array.shape}, but the episodes end at row {rows}. Make the store again."
+        )
+    is_lossy = any("jpeg" in config["id"] for config in array.codecs)
+    return infer_field(key, replace(array.field, lossy=is_lossy))
+
+
+class DiffusionPolicyWriter(LongArrayWriter):
+    format = "diffusion-policy"
+    stores_endings = False
+    picture_chunk_bytes = 2 << 20
+    last_files = (f"{_ENDS}/.zarray", ".zgroup")
+
+    @property
+    def is_one_file(self) -> bool:
+        return has_suffix(self.output, ".zip")
+
+    def adapt(self, view: View) -> View:
+        view = fitting.drop_irregular(fitting.drop_attributes(view, self.format), self.format)
+        view = fitting.one_action(view, "action", self.format, required=False)
+        view = realign(fitting.drop_boundary_flags(view), Alignment.TRANSITIONS)
+        if view.schema.format != self.format:
+            view = pictures.with_layout(view, [k for k, s in view.schema.fields.items() if s.image == "chw"], "hwc")
+        view = fitting.name_fields(view, self.format, _name_of)
+        if unfit := [key for key in view.schema.fields if key.startswith(".")]:
+            raise UsageError(f"zarr cannot hold the name {unfit[0]!r}. Change it with --rename.")
+        fitting.require_distinct_paths(view)
+        return view
+
+    def compress(self, values: np.ndarray) -> bytes:
+        return zarr.encode_chunk(values)
+
+    def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
+        with ExitStack() as stack:
+            archive = None
+            if self.is_one_file:
+                archive = stack.enter_context(zipfile.ZipFile(stack.enter_context(work.output(self.output.name)), "w"))
+            for key, content in self._entries(lengths, chunks):
+                if archive is None:
+                    work.write(key, content)
+                else:
+                    with zip_archive.create_member(archive, key) as member:
+                        member.write(content)
+
+    def _entries(self, lengths: list[int], chunks: Iterator[Chunk]) -> Iterator[tuple[str, bytes]]:
+        fields = self.schema.fields
+        nested = {f"data/{key[:at]}/" for key in fields for at, letter in enumerate(key) if letter == "/"}
+        yield from ((f"{group}.zgroup", zarr.GROUP) for group in ("", "data/", "meta/", *sorted(nested)))
+        for key, spec in fields.items():
+            yield f"data/{key}/.zarray", zarr.array_json(spec, sum(lengths), self.chunk_rows(spec))
+        for key, number, content in chunks:
+            if not isinstance(content, bytes):
+                with blame(f"field {key}"):
+                    content = self.compress(self.padded(fields[key], content))
+            yield f"data/{key}/{zarr.chunk_name(fields[key], number)}", content
+        yield f"{_ENDS}/.zarray", zarr.array_json(Field("int64"), len(lengths), len(lengths))
+        yield f"{_ENDS}/0", self.compress(np.cumsum(lengths, dtype=np.int64))
+
+
+def _name_of(key: str, spec: Field) -> str:
+    return "reward" if spec.role is Role.REWARD else fitting.flat_name(key, spec)

@@ -1,0 +1,143 @@
+"""DrQ-v2 and V-D4RL HDF5 shards: episodes end to end, marked by `step_type`, with actions in the row they led to."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodio.containers import hdf5
+from episodio.formats.contract import fitting
+from episodio.formats.contract.long_arrays import Chunk, LongHdf5Writer
+from episodio.formats.contract.long_hdf5 import LongHdf5Reader, require_rows
+from episodio.formats.contract.writer import ShardCutter
+from episodio.model.episode import Ending, Episode
+from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.manifest import Manifest
+from episodio.model.notes import Kind, Note
+from episodio.model.options import ReadOptions
+from episodio.model.roles import infer_field
+from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.table import EpisodeTable
+from episodio.model.view import View
+from episodio.storage.files import files_in, has_suffix, relative_name
+from episodio.storage.workspace import Workspace
+from episodio.transforms import fields, flags, pictures, values
+from episodio.transforms.alignment import realign
+
+FIRST, MIDDLE, LAST = 0, 1, 2
+_REQUIRED = ("observation", "action", "reward", "discount", "step_type")
+
+
+class DrqReader(LongHdf5Reader):
+    format = "drq"
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        return [file for file in files_in(path, *hdf5.SUFFIXES) if hdf5.has_datasets(file, "step_type")]
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        return any(hdf5.has_datasets(file, *_REQUIRED) for file in files_in(path, *hdf5.SUFFIXES)[:4])
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
+        tables, specs = [], None
+        notes: list[Note] = []
+        shards = files_in(path, *hdf5.SUFFIXES)
+        for shard in shards:
+            with hdf5.open_hdf5(shard) as file, blame(shard):
+                datasets = dict(hdf5.datasets(file))
+                if missing := [key for key in _REQUIRED if key not in datasets]:
+                    raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
+                require_rows(datasets, "step_type")
+                found = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
+                specs = specs or found
+                if differing := sorted(specs.keys() ^ found.keys()):
+                    raise DataError(f"field {differing[0]} is not in both this shard and {shards[0].name}.")
+                tables.append(_episodes(shard, datasets, notes).updated(file=relative_name(shard, path)))
+        if not specs:
+            raise DataError("there are no .hdf5 files here. Check the path.", path)
+        hints = {"drq": specs.pop("step_type").dtype}
+        specs = {key: infer_field(key, spec) for key, spec in specs.items()}
+        if len(specs["observation"].shape) == 3:
+            specs["observation"] = replace(specs["observation"], image="chw", label="image")
+        schema = Schema(specs, alignment=Alignment.ARRIVAL, hints=hints)
+        return View.of(cls(path, list(specs)), schema, EpisodeTable.chain(tables).renumbered(), notes)
+
+
+def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> EpisodeTable:
+    step_types = datasets["step_type"][:].ravel()
+    if not len(step_types):
+        return EpisodeTable.of(0)
+    if not np.isin(step_types, (FIRST, MIDDLE, LAST)).all():
+        raise DataError("field step_type holds values other than 0, 1 and 2. Restore the file from a good copy.")
+    if step_types[0] != FIRST:
+        text = f"{shard} starts in mid-episode; its first rows are read as an episode of their own"
+        notes.append(Note(Kind.WARNING, "", text))
+    starts = np.union1d([0], np.flatnonzero(step_types == FIRST))
+    lasts = np.append(starts[1:], len(step_types)) - 1
+    terminated = datasets["discount"][:].reshape(len(step_types), -1)[lasts, 0] == 0
+    if "is_terminal" in datasets:
+        terminated |= datasets["is_terminal"][:].ravel()[lasts] != 0
+    endings = [
+        Ending.TERMINATED if stopped else Ending.TRUNCATED if step_type == LAST else Ending.UNKNOWN
+        for stopped, step_type in zip(terminated, step_types[lasts], strict=True)
+    ]
+    return EpisodeTable.of(len(starts), start=starts, length=lasts + 1 - starts, ending=endings)
+
+
+def _step_types(dtype: str, episode: Episode) -> np.ndarray:
+    step_types = np.full(len(episode), MIDDLE, dtype)
+    step_types[-1:] = LAST
+    step_types[:1] = FIRST
+    return step_types
+
+
+class DrqWriter(LongHdf5Writer):
+    format = "drq"
+    takes = ("shard_size",)
+
+    @property
+    def is_one_file(self) -> bool:
+        return has_suffix(self.output, *hdf5.SUFFIXES)
+
+    def adapt(self, view: View) -> View:
+        if self.is_one_file and self.options.shard_size:
+            raise UsageError("--shard-size writes several files, so give -o a folder and not an .hdf5 file.")
+        view = fitting.drop_irregular(fitting.drop_attributes(view, self.format), self.format)
+        view = fitting.drop_boundary_flags(fitting.one_action(view, "action", self.format))
+        view = realign(flags.plain_scalars(view), Alignment.ARRIVAL)
+        camera = self._main_camera(view)
+        view = values.cast(pictures.with_layout(view, [camera], "chw"), camera, "uint8")
+        view = fields.rename(view, {camera: "observation"}, {})
+        view = fitting.name_fields(view, self.format, _name_of)
+        view = flags.ensure_discount(fitting.ensure_reward(view, "reward", self.format), "discount")
+        view = fitting.name_by_role(view, {Role.REWARD: "reward", Role.DISCOUNT: "discount"})
+        if nested := [key for key in view.schema.fields if "/" in key]:
+            raise UsageError(
+                f"The drq loader reads nothing from a file with groups. Choose a name without / for {nested[0]}."
+            )
+        dtype, note = view.schema.hints.get("drq", "int64"), Note(Kind.INFO, "step_type", "marks the episodes")
+        return fields.add_column(view, "step_type", Field(dtype), partial(_step_types, dtype), note)
+
+    def _main_camera(self, view: View) -> str:
+        observed = view.schema.with_role(Role.OBSERVATION)
+        cameras = [key for key, spec in observed.items() if spec.image and not pictures.is_depth(key, spec)]
+        if not cameras:
+            raise fitting.lacking(view, "drq needs a camera", "image")
+        return next((key for key in cameras if key == "observation" or observed[key].label == "image"), cameras[0])
+
+    def shard_cutter(self) -> ShardCutter:
+        return ShardCutter(self.options.shard_size)
+
+    def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
+        name = f"shard_{shard:05d}.hdf5" if self.options.shard_size else "data.hdf5"
+        with work.output(self.output.name if self.is_one_file else name) as path, hdf5.create_hdf5(path) as file:
+            self.write_datasets(file, sum(lengths), chunks)
+
+
+def _name_of(key: str, spec: Field) -> str:
+    return key if key == "observation" else fitting.flat_name(key, spec)

@@ -1,0 +1,159 @@
+"""From an Example's flat lists to columns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from episodio.codecs import deflate, images
+from episodio.codecs.frames import EncodedFrames
+from episodio.codecs.text import to_text
+from episodio.containers.example import Example, ListKind
+from episodio.formats.rlds.features import Leaf
+from episodio.model.columns import Column, Computed, Deferred, objects
+from episodio.model.errors import DataError
+from episodio.model.roles import infer_field
+from episodio.model.schema import TEXT, Field, array_dtype
+
+
+def field_of(leaf: Leaf) -> Field:
+    dtype = "float32" if leaf.dtype == "bfloat16" else leaf.dtype
+    array_dtype(dtype)
+    outer = leaf.levels[leaf.is_step :]
+    # A list declared with a fixed length is still stored with its counts, and read by them.
+    spec = Field(dtype, (*outer, *leaf.shape), description=leaf.node.get("description", ""), hints={"rlds": leaf})
+    if leaf.encoding == "image" and leaf.is_step and not outer and not spec.is_ragged:
+        codec = leaf.node["image"].get("encodingFormat", "png").lower()
+        spec = replace(spec, image="hwc", encoding=codec, lossy=codec == "jpeg")
+    spec = infer_field(leaf.name, spec, unnamed=None)
+    return spec if leaf.is_step else replace(spec, image=None)
+
+
+def list_kind(leaf: Leaf) -> ListKind:
+    if leaf.encoding != "none" or leaf.dtype == TEXT:
+        return "bytes_list"
+    return "float_list" if "float" in leaf.dtype else "int64_list"
+
+
+def has_stored_shape(leaf: Leaf) -> bool:
+    return leaf.encoding in ("bytes", "zlib") and leaf.shape.count(None) > 1
+
+
+def flat_key(leaf: Leaf, part: str = "") -> str:
+    return leaf.key + part + ("/ragged_flat_values" if len(leaf.levels) > 1 else "")
+
+
+def row_lengths_key(leaf: Leaf, level: int, part: str = "") -> str:
+    return f"{leaf.key}{part}/ragged_row_lengths_{level}"
+
+
+def step_column(example: Example, leaf: Leaf, spec: Field) -> Column:
+    if spec.encoding:
+        payloads = example.values(leaf.key, "bytes_list")
+        frames = _FloatFrames if leaf.dtype == "float32" else EncodedFrames
+        return frames(lambda: payloads, len(payloads), spec)
+    if spec.is_ragged or len(leaf.levels) > 1:
+        return _values(example, leaf, spec)
+    stored = example.values(leaf.key, list_kind(leaf))
+    if leaf.encoding == "none":
+        shape = (_element_count(leaf, len(stored)), *spec.fixed_shape)
+        return Deferred(partial(_values, example, leaf, spec), shape, array_dtype(spec.dtype))
+
+    def decode(rows: Column) -> np.ndarray:
+        return np.stack([_from_blob(leaf, stored[row], leaf.shape) for row in np.asarray(rows)])
+
+    return Computed(np.arange(len(stored)), decode, spec.fixed_shape, spec.dtype)
+
+
+def episode_value(example: Example, leaf: Leaf, spec: Field) -> Any:
+    values = _values(example, leaf, spec)
+    if leaf.levels:
+        return _stacked(list(values), spec.shape[1:], spec.dtype)
+    if len(values) != 1:
+        raise DataError(f"field {leaf.key} holds {len(values)} values where one is declared. Correct the schema.")
+    return values[0]
+
+
+class _FloatFrames(EncodedFrames):
+    """Each pixel's four channels are the bytes of one float."""
+
+    is_ordinary = False
+
+    def decode(self, payload: bytes) -> np.ndarray:
+        return images.decode(payload, 4).view("<f4")
+
+
+def _values(example: Example, leaf: Leaf, spec: Field) -> np.ndarray:
+    """The items of the outermost list."""
+    part = "/value" if has_stored_shape(leaf) else ""
+    values = _elements(example, leaf, spec, part)
+    for level in reversed(range(len(leaf.levels) - 1)):
+        counts = example.array(row_lengths_key(leaf, level, part), "int64_list")
+        if counts.sum() != len(values) or (counts < 0).any():
+            raise DataError(f"the row lengths of field {leaf.key} do not match its values. Make the dataset again.")
+        inner = (*leaf.levels[level + 2 :], *leaf.shape)
+        rows = np.split(values, np.cumsum(counts)[:-1]) if len(counts) else []
+        values = _stacked(
+            [_stacked(list(r), inner, spec.dtype) for r in rows],
+            (leaf.levels[level + 1], *inner),
+            spec.dtype,
+            ragged=True,
+        )
+    return values
+
+
+def _stacked(items: list[Any], shape: Sequence[int | None], dtype: str, ragged: bool = False) -> np.ndarray:
+    """One array if the items share a shape, unless `ragged` asks that an undeclared one stay a list."""
+    if None in shape and (ragged or len({(np.shape(item), np.asarray(item).dtype == object) for item in items}) > 1):
+        return objects(items)
+    if not items:
+        return np.empty((0, *(size or 0 for size in shape)), array_dtype(dtype))
+    return objects(items) if isinstance(items[0], str) else np.stack(items)
+
+
+def _elements(example: Example, leaf: Leaf, spec: Field, part: str) -> np.ndarray:
+    key, kind = flat_key(leaf, part), list_kind(leaf)
+    if leaf.encoding != "none":
+        blobs = example.values(key, kind)
+        shapes: Any = [leaf.shape] * len(blobs)
+        if part:
+            shapes = example.array(flat_key(leaf, "/shape"), "int64_list").reshape(len(blobs), len(leaf.shape))
+        items = [_from_blob(leaf, blob, shape) for blob, shape in zip(blobs, shapes, strict=True)]
+        return _stacked(items, leaf.shape, spec.dtype, ragged=True)
+    if leaf.dtype == TEXT:
+        flat = objects([to_text(value) for value in example.values(key, kind)])
+    else:
+        flat = _narrowed(leaf, example.array(key, kind), spec.dtype)
+    if None not in leaf.shape:
+        return flat.reshape(_element_count(leaf, len(flat)), *spec.fixed_shape[len(spec.shape) - len(leaf.shape) :])
+    if leaf.levels:
+        raise DataError(f"field {leaf.key} varies in size but is stored without sizes, so TFDS cannot read it either.")
+    return objects([flat.reshape([-1 if size is None else size for size in leaf.shape])])
+
+
+def _narrowed(leaf: Leaf, values: np.ndarray, dtype: str) -> np.ndarray:
+    narrowed = values.astype(dtype)
+    if values.dtype.kind == "i" and narrowed.itemsize < 8 and (narrowed != values).any():
+        raise DataError(f"field {leaf.key} holds values that do not fit its declared {dtype}. Correct the schema.")
+    return narrowed
+
+
+def _element_count(leaf: Leaf, values: int) -> int:
+    count, remainder = divmod(values, prod(size or 0 for size in leaf.shape) or 1)
+    if remainder:
+        raise DataError(f"field {leaf.key} has {values} values, which do not fill shape {list(leaf.shape)}.")
+    return count
+
+
+def _from_blob(leaf: Leaf, blob: bytes, shape: Sequence[int | None]) -> np.ndarray:
+    if leaf.encoding == "image":
+        return images.decode(blob, 4).view("<f4") if leaf.dtype == "float32" else images.decode(blob, leaf.shape[-1])
+    blob = deflate.zlib_decompress(blob) if leaf.encoding == "zlib" else blob
+    if leaf.dtype == "bfloat16":
+        values = (np.frombuffer(blob, "<u2").astype(np.uint32) << 16).view(np.float32)
+    else:
+        values = np.frombuffer(blob, leaf.dtype)
+    return values.reshape([-1 if size is None else size for size in shape])

@@ -1,0 +1,122 @@
+"""Columns that are sliced by step first and read afterwards."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from math import prod
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from episodio.model.errors import blame
+
+WINDOW_BYTES = 4 << 20
+
+
+class LazyColumn(ABC):
+    """Chosen rows of something stored. A subclass says only how to fetch rows."""
+
+    def __init__(self, length: int, row_shape: Sequence[int], dtype: Any) -> None:
+        self.rows = np.arange(length)
+        self.row_shape, self.dtype = tuple(row_shape), np.dtype(dtype)
+        self.where = ""  # File, episode and field, for errors.
+
+    @abstractmethod
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        """The stored rows with these numbers. There is at least one; they may repeat or go backwards."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.row_shape)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: slice | np.ndarray | Sequence[int]) -> Self:
+        chosen = copy.copy(self)
+        chosen.rows = self.rows[rows]
+        return chosen
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int | np.integer):
+            return np.asarray(self.take([int(key)]))[0]
+        return np.asarray(self)[key] if isinstance(key, tuple) else self.take(key)
+
+    def __iter__(self) -> Iterator[Any]:
+        for window in windows(self):
+            yield from window
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        with blame(self.where):
+            values = self.fetch(self.rows) if len(self) else np.empty(self.shape, self.dtype)
+        return values.astype(dtype or values.dtype, copy=bool(copy))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} column of shape {self.shape}; np.asarray reads it>"
+
+
+Column: TypeAlias = np.ndarray | LazyColumn
+
+
+def windows(column: Column, size: int = WINDOW_BYTES) -> Iterator[np.ndarray]:
+    """The column as arrays of about `size` bytes, so that a long episode is never whole in memory."""
+    rows = max(1, size // max(1, prod(column.shape[1:]) * column.dtype.itemsize))
+    for start in range(0, len(column), rows):
+        yield np.asarray(column[start : start + rows])
+
+
+def pick(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """values[rows], without a copy when the rows are one run."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (len(rows) < 3 or (np.diff(rows) == 1).all()):
+        return values[rows[0] : rows[-1] + 1]
+    return values[rows]
+
+
+def objects(items: Sequence[Any]) -> np.ndarray:
+    """A one-dimensional object array, whatever the items' shapes."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+class Deferred(LazyColumn):
+    """An array that can only be loaded whole: done on first use, once for all its slices."""
+
+    def __init__(self, load: Callable[[], np.ndarray], shape: Sequence[int], dtype: Any) -> None:
+        super().__init__(shape[0], shape[1:], dtype)
+        self._load = load
+        self._loaded: list[np.ndarray] = []
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        if not self._loaded:
+            self._loaded.append(self._load())
+        return pick(self._loaded[0], rows)
+
+
+class Computed(LazyColumn):
+    """A row-by-row function of another column. The function gets the wanted rows, still lazy."""
+
+    def __init__(
+        self, column: Column, compute: Callable[[Column], np.ndarray], row_shape: Sequence[int], dtype: Any
+    ) -> None:
+        super().__init__(len(column), row_shape, dtype)
+        self._column, self._compute = column, compute
+        self.where = getattr(column, "where", "")
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        return self._compute(pick(self._column, rows) if isinstance(self._column, np.ndarray) else self._column[rows])
+
+
+class Chained(LazyColumn):
+    """One column after another."""
+
+    def __init__(self, *columns: Column) -> None:
+        super().__init__(sum(map(len, columns)), columns[0].shape[1:], columns[0].dtype)
+        self._columns = columns
+        self.where = getattr(columns[0], "where", "")
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        values, start = np.empty((len(rows), *self.row_shape), self.dtype), 0
+        for column in self._columns:
+            inside = (rows >= start) & (rows < start + len(column))
+            values[inside] = np.asarray(column[rows[inside] - start])
+            start += len(column)
+        return values

@@ -1,0 +1,55 @@
+"""The errors that users see. Anything else that escapes is a bug."""
+
+from collections.abc import Iterable
+from types import TracebackType
+
+
+class EpisodioError(Exception):
+    """Base of every error that Episodio raises on purpose."""
+
+
+class UsageError(EpisodioError):
+    """The request cannot be carried out as asked."""
+
+
+class DataError(EpisodioError):
+    """The data is damaged, incomplete or unfit for the target."""
+
+    def __init__(self, problem: str, where: object = "") -> None:
+        super().__init__(problem, str(where))
+        self.problem, self.where = problem, str(where)
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}" if self.where else self.problem
+
+
+class blame:
+    """Turns whatever a parser raises on bad input into a DataError that says where."""
+
+    def __init__(self, where: object) -> None:
+        self.where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, DataError) and not error.where:
+            raise DataError(error.problem, self.where) from error.__cause__
+        if isinstance(error, Exception) and not isinstance(error, EpisodioError):
+            reason = " ".join(str(error).split())[:300] or type(error).__name__
+            raise DataError(f"cannot be read ({reason}). Restore the file from a good copy.", self.where) from error
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """Items for a message, cut short when there are many."""
+    names = [str(item) for item in items]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    from difflib import get_close_matches
+
+    choices = list(known)
+    close = get_close_matches(name, choices, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return UsageError(f"There is no {kind} {name!r}.{guess} Choose from: {listing(choices, 30)}.")

@@ -1,0 +1,105 @@
+"""The record, episodio.json, of where a dataset came from and of what its format could not hold."""
+
+import base64
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from episodio.model.episode import Ending
+from episodio.model.schema import Alignment, Field, Role, Schema
+
+MANIFEST_NAME = "episodio.json"
+MANIFEST_VERSION = 1
+UNFINISHED = "EPISODIO-UNFINISHED.txt"  # Stands in a dataset's folder while it is being replaced.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The part of episodio.json that reading needs. Episodes are in the order in which they were written."""
+
+    format: str
+    schema: Schema
+    lengths: list[int]
+    endings: list[Ending | None]
+    splits: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        schema = self.schema
+        return {
+            "format": self.format,
+            "alignment": schema.alignment,
+            "alignment_guessed": schema.alignment_guessed,
+            "fps": schema.fps,
+            "fields": {key: _field_to_json(spec) for key, spec in schema.fields.items()},
+            "attributes": {key: _field_to_json(spec) for key, spec in schema.attributes.items()},
+            "metadata": {key: _value_to_json(value) for key, value in schema.metadata.items()},
+            "episodes": {"length": _runs(self.lengths), "ending": _runs(self.endings), "split": _runs(self.splits)},
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Manifest":
+        schema = Schema(
+            fields={key: _field_from_json(spec) for key, spec in stored["fields"].items()},
+            attributes={key: _field_from_json(spec) for key, spec in stored["attributes"].items()},
+            alignment=Alignment(stored["alignment"]),
+            alignment_guessed=bool(stored["alignment_guessed"]),
+            fps=stored["fps"] and float(stored["fps"]),
+            metadata={key: _value_from_json(value) for key, value in stored["metadata"].items()},
+        )
+        lengths, endings, splits = (_unrolled(stored["episodes"][name]) for name in ("length", "ending", "split"))
+        if not len(lengths) == len(endings) == len(splits):
+            raise ValueError("its episode lists differ in length")
+        endings = [ending and Ending(ending) for ending in endings]
+        return cls(str(stored["format"]), schema, list(map(int, lengths)), endings, list(map(str, splits)))
+
+
+def _runs(values: Iterable[Any]) -> list[list[Any]]:
+    return [[value, sum(1 for _ in run)] for value, run in groupby(values)]
+
+
+def _unrolled(runs: list[list[Any]]) -> list[Any]:
+    values: list[Any] = []
+    for value, count in runs:
+        values += [value] * count
+    return values
+
+
+_PLAIN = ("label", "image", "lossy", "description", "origin")
+
+
+def _field_to_json(spec: Field) -> dict[str, Any]:
+    optional = {name: getattr(spec, name) for name in ("role", "names", *_PLAIN)}
+    return {"dtype": spec.dtype, "shape": spec.shape, **{name: value for name, value in optional.items() if value}}
+
+
+def _field_from_json(stored: Mapping[str, Any]) -> Field:
+    return Field(
+        stored["dtype"],
+        tuple(stored["shape"]),
+        role=Role(stored["role"]) if "role" in stored else None,
+        names=tuple(stored["names"]) if "names" in stored else None,
+        **{name: stored[name] for name in _PLAIN if name in stored},
+    )
+
+
+def _value_to_json(value: Any) -> dict[str, Any]:
+    if isinstance(value, bytes):
+        return {"bytes": base64.b64encode(value).decode()}
+    if not isinstance(value, np.ndarray | np.generic):
+        return {"json": value}
+    if value.dtype.kind == "O":
+        return {"texts": value.tolist()}
+    return {"dtype": value.dtype.str, "shape": value.shape, "array": base64.b64encode(value.tobytes()).decode()}
+
+
+def _value_from_json(stored: Mapping[str, Any]) -> Any:
+    if "bytes" in stored:
+        return base64.b64decode(stored["bytes"])
+    if "texts" in stored:
+        return np.array(stored["texts"], dtype=object)
+    if "array" in stored:
+        return np.frombuffer(base64.b64decode(stored["array"]), stored["dtype"]).reshape(stored["shape"])[()]
+    return stored["json"]

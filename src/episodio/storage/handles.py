@@ -1,0 +1,33 @@
+"""A reader's open files and decoded blocks."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Recent:
+    """The last few things made, shared by threads. It pickles as empty, so its owner pickles as a location."""
+
+    def __init__(self, capacity: int = 8) -> None:
+        self._capacity = capacity
+        self._lock = threading.Lock()
+        self._slots: OrderedDict[Hashable, tuple[threading.Lock, list[Any]]] = OrderedDict()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._slots:
+                self._slots[key] = (threading.Lock(), [])
+            self._slots.move_to_end(key)
+            making, made = self._slots[key]
+            if len(self._slots) > self._capacity:
+                self._slots.popitem(last=False)
+        with making:
+            if not made:
+                made.append(make())
+        return made[0]
+
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Recent, (self._capacity,)

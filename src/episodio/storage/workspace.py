@@ -1,0 +1,67 @@
+"""Where tasks write: files of the future dataset, and parts that a later task assembles."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from episodio.storage.files import inside
+
+OUTPUT, PARTS, SCRATCH = "output", "parts", "scratch"
+
+
+class Workspace:
+    """One task's access to the staging folder. A file appears whole or not at all, so a task may run twice."""
+
+    def __init__(self, staging: Path) -> None:
+        self.staging = staging
+        self.written: dict[str, int] = {}  # Sizes, by name within the staging folder.
+
+    def output(self, name: str) -> AbstractContextManager[Path]:
+        """A local path to write to, which becomes the dataset's file `name`."""
+        return self._create(f"{OUTPUT}/{name}")
+
+    def part(self, name: str) -> AbstractContextManager[Path]:
+        return self._create(f"{PARTS}/{name}")
+
+    def write(self, name: str, content: bytes | str) -> None:
+        with self.output(name) as path:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+    def part_path(self, name: str) -> Path:
+        return self.staging / PARTS / name
+
+    def open_part(self, name: str) -> BinaryIO:
+        return self.part_path(name).open("rb")
+
+    def adopt(self, name: str, existing: Path) -> None:
+        """Makes a finished file part of the dataset, without copying where the file system allows."""
+        with self.output(name) as path:
+            try:
+                os.link(existing.resolve(), path)
+            except OSError:
+                shutil.copyfile(existing, path)
+
+    @contextmanager
+    def _create(self, name: str) -> Iterator[Path]:
+        target = inside(self.staging, name)
+        scratch = self.staging / SCRATCH / f"{os.urandom(8).hex()}{target.suffix}"
+        try:
+            yield scratch
+            self.written[name] = scratch.stat().st_size
+            target.parent.mkdir(parents=True, exist_ok=True)
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+def copy_range(source: BinaryIO, start: int, size: int, target: BinaryIO) -> None:
+    source.seek(start)
+    while size:
+        block = source.read(min(size, 1 << 20))
+        if not block:
+            raise OSError("a staged file is shorter than its receipt says")
+        target.write(block)
+        size -= len(block)

@@ -1,0 +1,95 @@
+"""Changing the size and layout of frames."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from episodio.codecs.frames import pictures
+from episodio.codecs.images import opencv
+from episodio.model.columns import Column, Computed
+from episodio.model.episode import Episode
+from episodio.model.errors import UsageError
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import Field
+from episodio.model.view import Step, View
+from episodio.transforms.fields import change_columns
+
+_RESIZABLE = ("uint8", "uint16", "int16", "float32", "float64")
+
+
+def frame_size(spec: Field) -> tuple[int, int]:
+    """Width and height."""
+    height, width = spec.fixed_shape[1:] if spec.image == "chw" else spec.fixed_shape[:2]
+    return width, height
+
+
+def is_depth(key: str, spec: Field) -> bool:
+    return bool(spec.image) and ("depth" in key.lower() or (spec.channels == 1 and spec.dtype != "uint8"))
+
+
+def resize(view: View, size: tuple[int, int], method: str | None = None) -> View:
+    """By default: area when shrinking, cubic when enlarging, and nearest for depth and masks, which must not blend."""
+    cameras = view.schema.cameras()
+    if not cameras:
+        raise UsageError("--resize found no pictures in this dataset. `episodio info` lists its fields.")
+    (width, height), changed, methods, notes = size, {}, {}, []
+    for key, spec in cameras.items():
+        if is_depth(key, spec) or "mask" in key.lower() or "segment" in key.lower():
+            methods[key] = "nearest"
+        else:
+            methods[key] = method or ("area" if np.prod(size) < np.prod(frame_size(spec)) else "cubic")
+        shape = (spec.shape[0], height, width) if spec.image == "chw" else (height, width, *spec.shape[2:])
+        changed[key] = spec.recomputed(shape=shape)
+        notes.append(Note(Kind.EDIT, view.schema.origin_of(key), f"resized to {width}x{height} ({methods[key]})"))
+    apply = partial(_resize_episode, changed, methods)
+    return view.then(Step(view.schema.with_fields(changed), apply, notes, lenient=True))
+
+
+def _resize_episode(specs: Mapping[str, Field], methods: Mapping[str, str], episode: Episode) -> Episode:
+    resized = {}
+    for key in specs.keys() & episode.columns.keys():
+        column, spec = episode.columns[key], specs[key]
+        resized[key] = Computed(column, partial(_resize_frames, spec, methods[key]), spec.fixed_shape, column.dtype)
+    return episode.with_columns(resized)
+
+
+def _resize_frames(spec: Field, method: str, column: Column) -> np.ndarray:
+    cv2, size = opencv(), frame_size(spec)
+    interpolation = getattr(cv2, f"INTER_{method.upper()}")
+
+    def resize_plane(pixels: np.ndarray) -> np.ndarray:
+        if pixels.dtype.name in _RESIZABLE:
+            return cv2.resize(pixels, size, interpolation=interpolation)
+        wide = cv2.resize(pixels.astype(np.float64), size, interpolation=interpolation)
+        return wide if pixels.dtype.kind == "f" else np.rint(wide).clip(pixels.min(), pixels.max())
+
+    frames = np.empty((len(column), *spec.fixed_shape), column.dtype)
+    for frame, pixels in zip(frames, pictures(column), strict=True):
+        resized = np.stack([resize_plane(plane) for plane in pixels]) if spec.image == "chw" else resize_plane(pixels)
+        frame[...] = resized.reshape(frame.shape)
+    return frames
+
+
+def with_layout(view: View, keys: Collection[str], layout: Literal["hwc", "chw"]) -> View:
+    changes: dict[str, tuple[Field, Callable[[Column], Column]]] = {}
+    for key in keys:
+        spec = view.schema.fields[key]
+        if spec.image != layout:
+            width, height = frame_size(spec)
+            shape = (height, width, spec.channels) if layout == "hwc" else (spec.channels, height, width)
+            moved = spec.recomputed(shape=shape, image=layout)
+            changes[key] = moved, partial(_move_channels, moved)
+    text = "channels moved " + ("last" if layout == "hwc" else "first")
+    return change_columns(view, changes, [Note(Kind.INFO, view.schema.origin_of(key), text) for key in changes])
+
+
+def _move_channels(spec: Field, column: Column) -> Column:
+    def move(rows: Column) -> np.ndarray:
+        frames = np.asarray(rows)
+        if frames.ndim == 3:
+            return frames.reshape(len(frames), *spec.fixed_shape)
+        return np.ascontiguousarray(frames.transpose((0, 2, 3, 1) if spec.image == "hwc" else (0, 3, 1, 2)))
+
+    return Computed(column, move, spec.fixed_shape, column.dtype)
