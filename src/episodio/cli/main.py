@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from episodio.cli import converting, describing, drop_ins
+from episodio.cli.process import tune_process
 from episodio.engine.progress import printable
 from episodio.model.errors import EpisodioError, UsageError
 from episodio.model.version import __version__
@@ -24,8 +25,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit 0 is success, 1 a problem with the data, 2 wrong usage."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Nothing here uses its threads, and they slow the start.
     options = vars(build_parser().parse_args(arguments))
+    tune_process()
     try:
         return options.pop("run")(**options) or 0
     except EpisodioError as error:

@@ -7,7 +7,7 @@ from isal import isal_zlib
 
 from episodio.model.errors import DataError
 
-LEVEL = 3  # ISA-L's best: within a few percent of zlib's default size.
+LEVEL = 2  # Level 3 takes twice as long, for 3% fewer bytes.
 
 
 def zlib_compress(data: Any) -> bytes:

@@ -11,6 +11,7 @@ import numpy as np
 from episodio.model.errors import DataError, UsageError
 
 JPEG_QUALITY = 95
+_JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
 _SIGNATURES = {b"\xff\xd8": "jpeg", b"\x89PNG": "png", b"v/1\x01": "exr", b"II*\0": "tiff", b"MM\0*": "tiff"}
 
 
@@ -49,7 +50,7 @@ def picture_size(payload: bytes) -> tuple[int, int]:
 def require_whole(payload: bytes) -> str:
     """The picture's codec. Decoders paint the rest of a cut-off JPEG grey, so look for its end marker."""
     codec = sniff(payload)
-    if codec == "jpeg" and payload.rfind(b"\xff\xd9") < payload.rfind(b"\xff\xda"):
+    if codec == "jpeg" and not payload.endswith(_JPEG_END) and payload.rfind(_JPEG_END) < payload.rfind(_JPEG_SCAN):
         raise DataError("a JPEG frame is cut short. Restore the file from a good copy.")
     return codec
 

@@ -1,11 +1,14 @@
 """HDF5 files, through h5py."""
 
 from collections.abc import Iterator
+from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from episodio.codecs import deflate
 from episodio.codecs.text import normalised, to_bytes
 from episodio.containers.blocks import BlockedArray
 from episodio.model.columns import objects
@@ -14,6 +17,7 @@ from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
 from episodio.storage.files import has_suffix, leading_bytes
 
 SUFFIXES = (".hdf5", ".h5")
+_STRIP_BYTES = 2048
 
 
 def is_hdf5(path: Path) -> bool:
@@ -66,18 +70,40 @@ def blocked(dataset: Any) -> BlockedArray:
     return BlockedArray(lambda start, stop: normalised(dataset[start:stop]), dataset.shape, dtype, chunk_rows)
 
 
-def create_chunked(group: Any, key: str, spec: Field, rows: int, chunk_rows: int) -> Any:
-    """A gzip dataset chunked by whole rows. Numeric ones take zlib streams through write_direct_chunk."""
-    shape = spec.fixed_shape
-    return group.create_dataset(
-        key,
-        (rows, *shape),
-        _text_dtype() if spec.dtype == TEXT else spec.dtype,
-        chunks=(chunk_rows, *shape),
-        maxshape=(max(rows, chunk_rows), *shape),
-        compression="gzip",
-        track_times=False,
-    )
+class Tiling:
+    """How a field is cut into gzip chunks, which workers compress and write_direct_chunk copies in.
+
+    Pictures are cut into strips, narrow enough that the same strip of the last few frames lies within deflate's
+    32 kB window. The fast compression levels then do as well as the slow ones do on whole frames.
+    """
+
+    def __init__(self, spec: Field, chunk_rows: int) -> None:
+        self._spec, tile = spec, list(spec.fixed_shape)
+        if spec.image:
+            axis = int(spec.image == "chw")
+            height, line = tile[axis], prod(tile[axis + 1 :]) * np.dtype(spec.dtype).itemsize
+            # A divisor of the height, so that no tile needs padding.
+            most = max(8, _STRIP_BYTES // line)
+            tile[: axis + 1] = [1] * axis + [max(rows for rows in range(1, most + 1) if height % rows == 0)]
+        self.chunks = (chunk_rows, *tile)
+        self.corners = list(product(*(range(0, size, step) for size, step in zip(spec.fixed_shape, tile, strict=True))))
+
+    def compress(self, values: np.ndarray) -> list[bytes]:
+        tiles = values.reshape(len(values), len(self.corners), -1).swapaxes(0, 1)
+        return list(map(deflate.zlib_compress, np.ascontiguousarray(tiles)))
+
+    def create(self, group: Any, key: str) -> Any:
+        """An empty dataset that can grow."""
+        shape = self._spec.fixed_shape
+        return group.create_dataset(
+            key,
+            (0, *shape),
+            _text_dtype() if self._spec.dtype == TEXT else self._spec.dtype,
+            chunks=self.chunks,
+            maxshape=(None, *shape),
+            compression="gzip",
+            track_times=False,
+        )
 
 
 def storable(key: str, values: np.ndarray) -> np.ndarray:

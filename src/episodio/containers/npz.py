@@ -46,12 +46,13 @@ class NpzFile:
         """The array as saved. An object array holds arrays, str or bytes."""
         header = self.headers[key]
         with blame(f"{self.path}, field {key}"):
-            data = memoryview(zip_archive.read_member(self.path, self._members[key]))[header.size :]
+            content = zip_archive.read_member(self.path, self._members[key])
             if header.dtype.hasobject:
-                values = pickled_arrays.load(data)
+                values = pickled_arrays.load(content, header.size)
                 if values.shape != header.shape:
                     raise DataError(f"its header says shape {header.shape}, but it holds {values.shape}.")
                 return values
+            data = memoryview(content)[header.size :]
             values = np.frombuffer(data, header.dtype) if len(data) else np.empty(0, header.dtype)
             return values.reshape(header.shape, order="F" if header.is_fortran else "C")
 

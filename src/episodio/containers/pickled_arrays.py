@@ -57,8 +57,10 @@ def _refusal(what: str) -> DataError:
     return DataError(f"its pickle holds {what}, and only NumPy arrays are admitted. Save the field as plain arrays.")
 
 
-def load(payload: bytes | memoryview) -> np.ndarray:
-    return _build(_ArraysOnly(io.BytesIO(payload)).load(), outermost=True)
+def load(content: bytes | bytearray, start: int = 0) -> np.ndarray:
+    stream = io.BytesIO(content)
+    stream.seek(start)
+    return _build(_ArraysOnly(stream).load(), outermost=True)
 
 
 def _build(item: Any, outermost: bool = False) -> Any:

@@ -19,7 +19,7 @@ from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
 from episodio.storage.files import entries, inside, relative_name, walk
 
 GROUP = json.dumps({"zarr_format": 2}).encode()
-COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
+COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 1, "shuffle": 1, "blocksize": 0}
 _TEXT_FILTER = {"id": "vlen-utf8"}
 # Named one by one, because numcodecs also has codecs that unpickle.
 _SAFE_CODECS = re.compile(

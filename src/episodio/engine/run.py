@@ -1,6 +1,6 @@
 """Carrying out a plan: encode, assemble, commit."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -72,33 +72,41 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
 def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> list[Any]:
     view, writer = plan.view, plan.writer
     lengths = measure(view, workers, console) if writer.needs_lengths else view.known_lengths()
+    results, work = [], Workspace(staging.path)
     with console.progress("converting", len(view)) as advance:
-        results = _encode(writer, plan_batches(view, writer, lengths), staging, workers, advance)
+
+        def encoded() -> Iterator[Any]:
+            for result in _encode(writer, plan_batches(view, writer, lengths), staging, workers):
+                results.append(result)
+                yield result["receipt"]
+                advance(len(result["lengths"]))
+
+        stream = encoded()
+        if writer.follows_encoding:
+            writer.follow(stream, work)
+        deque(stream, maxlen=0)
     receipts = [result["receipt"] for result in results]
-    assembled = _assemble(writer, receipts, staging, workers, console)
-    work = Workspace(staging.path)
+    assembled = [] if writer.follows_encoding else _assemble(writer, receipts, staging, workers, console)
     writer.finish(receipts, assembled, work)
     staging.record("finish", None, work.written)
     return results
 
 
-def _encode(
-    writer: Writer, batches: Iterable[Batch], staging: Staging, workers: Workers, advance: Callable[[int], object]
-) -> list[Any]:
-    names = []
+def _encode(writer: Writer, batches: Iterable[Batch], staging: Staging, workers: Workers) -> Iterator[Any]:
+    """Each batch's result, in order. Receipts are recorded in whatever order the tasks finish."""
+    waiting: deque[str] = deque()
 
     def unfinished() -> Iterator[tuple[str, Callable[[], Any]]]:
         for batch in batches:
-            names.append(f"encode-{batch.number}")
-            if names[-1] in staging.receipts:
-                advance(len(batch.view))
-            else:
-                yield names[-1], partial(tasks.encode_batch, writer, batch, staging.path)
+            waiting.append(name := f"encode-{batch.number}")
+            if name not in staging.receipts:
+                yield name, partial(tasks.encode_batch, writer, batch, staging.path)
 
     for name, (result, files) in workers.map(unfinished()):
         staging.record(name, result, files)
-        advance(len(result["lengths"]))
-    return [staging.receipts[name]["result"] for name in names]
+        while waiting and waiting[0] in staging.receipts:
+            yield staging.receipts[waiting.popleft()]["result"]
+    yield from (staging.receipts[name]["result"] for name in waiting)
 
 
 def _assemble(writer: Writer, receipts: list[Any], staging: Staging, workers: Workers, console: Console) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from episodio.model.errors import UsageError
 from episodio.storage.durability import exclusive_lock, sync, write_whole
-from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH
+from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
 
 _LOCK, _KEY, _RECEIPTS = "lock", "key", "receipts"
 
@@ -44,13 +44,14 @@ class Staging:
 
     def _is_intact(self) -> bool:
         released = {name for receipt in self.receipts.values() for name in receipt["released"]}
-        sizes = ((name, size) for receipt in self.receipts.values() for name, size in receipt["files"].items())
-        return all(name in released or _size(self.path / name) == size for name, size in sizes)
+        files = (file for receipt in self.receipts.values() for file in receipt["files"].items())
+        return all(name in released or _matches(self.path / name, *state) for name, state in files)
 
-    def record(self, task: str, result: Any, files: dict[str, int], released: Sequence[str] = ()) -> None:
+    def record(self, task: str, result: Any, files: Written, released: Sequence[str] = ()) -> None:
         """Files reach the disk before the receipt that vouches for them."""
-        for name in files:
-            sync(self.path / name)
+        for name, (_, crc) in files.items():
+            if crc is None:
+                sync(self.path / name)
         text = json.dumps({"result": result, "files": files, "released": [f"{PARTS}/{part}" for part in released]})
         (self.path / _RECEIPTS / f"{task}.json").write_text(text)
         self.receipts[task] = json.loads(text)  # As a resumed run would see it.
@@ -62,7 +63,7 @@ class Staging:
         return sorted({name.removeprefix(f"{OUTPUT}/") for name in names if name.startswith(f"{OUTPUT}/")})
 
     def finished_bytes(self) -> int:
-        return sum(size for receipt in self.receipts.values() for size in receipt["files"].values())
+        return sum(size for receipt in self.receipts.values() for size, _ in receipt["files"].values())
 
     def clear(self) -> None:
         self.receipts = {}
@@ -74,8 +75,8 @@ class Staging:
                 entry.unlink()
 
 
-def _size(path: Path) -> int | None:
-    return path.stat().st_size if path.exists() else None
+def _matches(path: Path, size: int, crc: int | None) -> bool:
+    return path.exists() and path.stat().st_size == size and (crc is None or checksum(path) == crc)
 
 
 @contextmanager

@@ -9,10 +9,10 @@ from episodio.engine.plan import refuse_losses
 from episodio.formats.contract.writer import Assembly, Batch, Writer
 from episodio.model.episode import Episode
 from episodio.model.notes import Note
-from episodio.storage.workspace import Workspace
+from episodio.storage.workspace import Workspace, Written
 
 
-def encode_batch(writer: Writer, batch: Batch, staging: Path) -> tuple[Any, dict[str, int]]:
+def encode_batch(writer: Writer, batch: Batch, staging: Path) -> tuple[Any, Written]:
     table = batch.view.table.columns
     # A writer that copies records reads no episode, and leaves these as the scan had them.
     lengths, endings, splits = (table[name].tolist() for name in ("length", "ending", "split"))
@@ -38,6 +38,6 @@ def encode_batch(writer: Writer, batch: Batch, staging: Path) -> tuple[Any, dict
     }, work.written
 
 
-def assemble(assembly: Assembly, staging: Path) -> tuple[Any, dict[str, int]]:
+def assemble(assembly: Assembly, staging: Path) -> tuple[Any, Written]:
     work = Workspace(staging)
     return assembly.run(work), work.written

@@ -108,8 +108,20 @@ class DiffusionPolicyWriter(LongArrayWriter):
         fitting.require_distinct_paths(view)
         return view
 
-    def compress(self, values: np.ndarray) -> bytes:
-        return zarr.encode_chunk(values)
+    def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
+        return [zarr.encode_chunk(values)]
+
+    def store_at_once(self, chunk: Chunk, work: Workspace) -> bool:
+        if not self.is_one_file:
+            work.write(*self._chunk_entry(chunk))
+        return not self.is_one_file
+
+    def _chunk_entry(self, chunk: Chunk) -> tuple[str, bytes]:
+        spec, content = self.schema.fields[chunk.key], chunk.content
+        if not isinstance(content, bytes):
+            with blame(f"field {chunk.key}"):
+                content = zarr.encode_chunk(self.padded(spec, content))
+        return f"data/{chunk.key}/{zarr.chunk_name(spec, chunk.number)}", content
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
         with ExitStack() as stack:
@@ -127,15 +139,11 @@ class DiffusionPolicyWriter(LongArrayWriter):
         fields = self.schema.fields
         nested = {f"data/{key[:at]}/" for key in fields for at, letter in enumerate(key) if letter == "/"}
         yield from ((f"{group}.zgroup", zarr.GROUP) for group in ("", "data/", "meta/", *sorted(nested)))
+        yield from map(self._chunk_entry, chunks)
         for key, spec in fields.items():
             yield f"data/{key}/.zarray", zarr.array_json(spec, sum(lengths), self.chunk_rows(spec))
-        for key, number, content in chunks:
-            if not isinstance(content, bytes):
-                with blame(f"field {key}"):
-                    content = self.compress(self.padded(fields[key], content))
-            yield f"data/{key}/{zarr.chunk_name(fields[key], number)}", content
         yield f"{_ENDS}/.zarray", zarr.array_json(Field("int64"), len(lengths), len(lengths))
-        yield f"{_ENDS}/0", self.compress(np.cumsum(lengths, dtype=np.int64))
+        yield f"{_ENDS}/0", zarr.encode_chunk(np.cumsum(lengths, dtype=np.int64))
 
 
 def _name_of(key: str, spec: Field) -> str:

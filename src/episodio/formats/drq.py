@@ -10,8 +10,8 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.formats.contract import fitting
-from episodio.formats.contract.long_arrays import Chunk, LongHdf5Writer
-from episodio.formats.contract.long_hdf5 import LongHdf5Reader, require_rows
+from episodio.formats.contract.long_arrays import Chunk
+from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
 from episodio.formats.contract.writer import ShardCutter
 from episodio.model.episode import Ending, Episode
 from episodio.model.errors import DataError, UsageError, blame
@@ -136,7 +136,7 @@ class DrqWriter(LongHdf5Writer):
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
         name = f"shard_{shard:05d}.hdf5" if self.options.shard_size else "data.hdf5"
         with work.output(self.output.name if self.is_one_file else name) as path, hdf5.create_hdf5(path) as file:
-            self.write_datasets(file, sum(lengths), chunks)
+            self.write_datasets(file, lengths, chunks)
 
 
 def _name_of(key: str, spec: Field) -> str:

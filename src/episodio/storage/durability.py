@@ -21,6 +21,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def start_writeback(path: Path) -> None:
+    """Asks the system to start writing the file out, so that a later sync has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_whole(path: Path, content: bytes) -> None:
     pending = path.with_name(path.name + ".pending")
     pending.write_bytes(content)

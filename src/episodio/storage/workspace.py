@@ -5,11 +5,17 @@ import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
+from fastcrc import crc32
+
+from episodio.storage.durability import start_writeback
 from episodio.storage.files import inside
 
 OUTPUT, PARTS, SCRATCH = "output", "parts", "scratch"
+
+# By name within the staging folder: a file's size, and its checksum if it is not to be synced.
+Written: TypeAlias = dict[str, tuple[int, int | None]]
 
 
 class Workspace:
@@ -17,14 +23,18 @@ class Workspace:
 
     def __init__(self, staging: Path) -> None:
         self.staging = staging
-        self.written: dict[str, int] = {}  # Sizes, by name within the staging folder.
+        self.written: Written = {}
 
     def output(self, name: str) -> AbstractContextManager[Path]:
         """A local path to write to, which becomes the dataset's file `name`."""
         return self._create(f"{OUTPUT}/{name}")
 
-    def part(self, name: str) -> AbstractContextManager[Path]:
-        return self._create(f"{PARTS}/{name}")
+    def part(self, name: str, is_final: bool = False) -> AbstractContextManager[Path]:
+        """Parts are often deleted before they reach the disk, so they get a checksum instead of a sync.
+
+        `is_final`: it will be adopted as it is.
+        """
+        return self._create(f"{PARTS}/{name}", is_passing=not is_final)
 
     def write(self, name: str, content: bytes | str) -> None:
         with self.output(name) as path:
@@ -45,16 +55,26 @@ class Workspace:
                 shutil.copyfile(existing, path)
 
     @contextmanager
-    def _create(self, name: str) -> Iterator[Path]:
+    def _create(self, name: str, is_passing: bool = False) -> Iterator[Path]:
         target = inside(self.staging, name)
         scratch = self.staging / SCRATCH / f"{os.urandom(8).hex()}{target.suffix}"
         try:
             yield scratch
-            self.written[name] = scratch.stat().st_size
+            self.written[name] = scratch.stat().st_size, checksum(scratch) if is_passing else None
+            if not is_passing:
+                start_writeback(scratch)
             target.parent.mkdir(parents=True, exist_ok=True)
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def checksum(path: Path) -> int:
+    crc = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            crc = crc32.iscsi(block, crc)
+    return crc
 
 
 def copy_range(source: BinaryIO, start: int, size: int, target: BinaryIO) -> None:

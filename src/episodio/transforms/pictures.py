@@ -10,7 +10,7 @@ from episodio.codecs.frames import pictures
 from episodio.codecs.images import opencv
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode
-from episodio.model.errors import UsageError
+from episodio.model.errors import DataError, UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field
 from episodio.model.view import Step, View
@@ -59,16 +59,22 @@ def _resize_frames(spec: Field, method: str, column: Column) -> np.ndarray:
     cv2, size = opencv(), frame_size(spec)
     interpolation = getattr(cv2, f"INTER_{method.upper()}")
 
-    def resize_plane(pixels: np.ndarray) -> np.ndarray:
-        if pixels.dtype.name in _RESIZABLE:
-            return cv2.resize(pixels, size, interpolation=interpolation)
-        wide = cv2.resize(pixels.astype(np.float64), size, interpolation=interpolation)
-        return wide if pixels.dtype.kind == "f" else np.rint(wide).clip(pixels.min(), pixels.max())
+    def resize_directly(pixels: np.ndarray, target: np.ndarray) -> None:
+        if cv2.resize(pixels, size, target, interpolation=interpolation) is not target:
+            raise DataError(f"a frame has shape {pixels.shape}, with other channels than the dataset's {spec}.")
 
+    def resize_as_floats(pixels: np.ndarray, target: np.ndarray) -> None:
+        wide = cv2.resize(pixels.astype(np.float64), size, interpolation=interpolation).reshape(target.shape)
+        target[...] = wide if pixels.dtype.kind == "f" else np.rint(wide).clip(pixels.min(), pixels.max())
+
+    resize_into = resize_directly if column.dtype.name in _RESIZABLE else resize_as_floats
     frames = np.empty((len(column), *spec.fixed_shape), column.dtype)
-    for frame, pixels in zip(frames, pictures(column), strict=True):
-        resized = np.stack([resize_plane(plane) for plane in pixels]) if spec.image == "chw" else resize_plane(pixels)
-        frame[...] = resized.reshape(frame.shape)
+    for pixels, frame in zip(pictures(column), frames, strict=True):
+        if spec.image == "chw":
+            for plane, target in zip(pixels, frame, strict=True):
+                resize_into(plane, target)
+        else:
+            resize_into(pixels, frame)
     return frames
 
 
@@ -90,6 +96,8 @@ def _move_channels(spec: Field, column: Column) -> Column:
         frames = np.asarray(rows)
         if frames.ndim == 3:
             return frames.reshape(len(frames), *spec.fixed_shape)
-        return np.ascontiguousarray(frames.transpose((0, 2, 3, 1) if spec.image == "hwc" else (0, 3, 1, 2)))
+        order = (0, 2, 3, 1) if spec.image == "hwc" else (0, 3, 1, 2)
+        # OpenCV is three times as fast, but would narrow the wider types.
+        return opencv().transposeND(frames, order) if frames.dtype == np.uint8 else frames.transpose(order).copy()
 
     return Computed(column, move, spec.fixed_shape, column.dtype)

@@ -5,16 +5,15 @@ lie wholly in its rows, and leaves its rows of the chunks at either end loose. T
 """
 
 import json
+import struct
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import groupby
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 import numpy as np
 
-from episodio.codecs import deflate
-from episodio.containers import hdf5
 from episodio.formats.contract.writer import Assembly, Batch, Writer
 from episodio.model.columns import objects, windows
 from episodio.model.episode import Episode
@@ -22,10 +21,14 @@ from episodio.model.errors import DataError
 from episodio.model.schema import TEXT, Field, array_dtype
 from episodio.storage.workspace import Workspace
 
+_ENTRY = struct.Struct("<4q")  # In a part: field, chunk number, tile, size.
+_LOOSE = -1  # In place of a tile.
+
 
 class Chunk(NamedTuple):
     key: str
-    number: int
+    number: int  # Along the rows.
+    tile: int
     content: bytes | np.ndarray  # Compressed, or the rows themselves for text.
 
 
@@ -57,11 +60,16 @@ class LongArrayWriter(Writer):
     picture_chunk_bytes: ClassVar[int]
 
     @abstractmethod
-    def compress(self, values: np.ndarray) -> bytes:
-        """One whole chunk."""
+    def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
+        """A chunk's worth of rows, as one chunk or as several tiles."""
+
+    def store_at_once(self, chunk: Chunk, work: Workspace) -> bool:
+        """Where each chunk is a file of its own, writes it and says so."""
+        return False
 
     @abstractmethod
-    def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None: ...
+    def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
+        """`lengths` grows as `chunks` is consumed, and always covers the chunks so far."""
 
     def chunk_rows(self, spec: Field) -> int:
         if spec.dtype == TEXT:
@@ -72,7 +80,7 @@ class LongArrayWriter(Writer):
         name, lengths = f"rows-{batch.number}", []
         with work.part(name) as path, path.open("wb") as part:
             cutters = {
-                key: _Cutter(self.chunk_rows(spec), batch.first_row, partial(self._stage, part, number, spec))
+                key: _Cutter(self.chunk_rows(spec), batch.first_row, partial(self._stage, part, work, number, key))
                 for number, (key, spec) in enumerate(self.schema.fields.items())
             }
             for position, episode in enumerate(episodes):
@@ -87,69 +95,69 @@ class LongArrayWriter(Writer):
                 cutter.flush()
         return {"part": name, "shard": batch.shard, "first_row": batch.first_row, "lengths": lengths}
 
-    def _stage(self, part: BinaryIO, field: int, spec: Field, number: int, values: np.ndarray) -> None:
-        is_whole = spec.dtype != TEXT and len(values) == self.chunk_rows(spec)
+    def _stage(self, part: BinaryIO, work: Workspace, field: int, key: str, number: int, values: np.ndarray) -> None:
+        spec = self.schema.fields[key]
         if spec.dtype == TEXT:
-            content = json.dumps(values.ravel().tolist()).encode()
+            pieces = [(_LOOSE, json.dumps(values.ravel().tolist()).encode())]
+        elif len(values) < self.chunk_rows(spec):
+            pieces = [(_LOOSE, values.tobytes())]
         else:
-            content = self.compress(values) if is_whole else values.tobytes()
-        part.write(np.array([field, number, is_whole, len(content)], "<i8").tobytes())
-        part.write(content)
+            pieces = list(enumerate(self.compress(spec, values)))
+        for tile, content in pieces:
+            if tile == _LOOSE or not self.store_at_once(Chunk(key, number, tile, content), work):
+                part.write(_ENTRY.pack(field, number, tile, len(content)))
+                part.write(content)
 
     def assemblies(self, receipts: list[Any]) -> list[Assembly]:
-        shards = [list(group) for _, group in groupby(receipts, lambda receipt: receipt["shard"])]
-        return [Assembly(partial(self._assemble, shard), [receipt["part"] for receipt in shard]) for shard in shards]
+        shards = {shard: list(group) for shard, group in groupby(receipts, lambda receipt: receipt["shard"])}
+        return [
+            Assembly(partial(self.follow, group, shard=shard), [receipt["part"] for receipt in group])
+            for shard, group in shards.items()
+        ]
 
-    def _assemble(self, receipts: list[Any], work: Workspace) -> None:
+    @property
+    def follows_encoding(self) -> bool:
+        return self.options.shard_size is None
+
+    def follow(self, receipts: Iterable[Any], work: Workspace, shard: int = 0) -> None:
         lengths: list[int] = []
-        rows = 0
-        for receipt in receipts:
-            if receipt["first_row"] != rows:
-                raise DataError("An episode changed its length during the run. Run the command again.")
-            lengths += receipt["lengths"]
-            rows += sum(receipt["lengths"])
-        self.write_shard(receipts[0]["shard"], lengths, self._chunks(receipts, work), work)
 
-    def _chunks(self, receipts: list[Any], work: Workspace) -> Iterator[Chunk]:
+        def counted() -> Iterator[Any]:
+            rows = 0
+            for receipt in receipts:
+                if receipt["first_row"] != rows:
+                    raise DataError("An episode changed its length during the run. Run the command again.")
+                lengths.extend(receipt["lengths"])
+                rows += sum(receipt["lengths"])
+                yield receipt
+
+        self.write_shard(shard, lengths, self._chunks(counted(), work), work)
+
+    def _chunks(self, receipts: Iterable[Any], work: Workspace) -> Iterator[Chunk]:
         fields = list(self.schema.fields.items())
         loose: dict[str, tuple[int, np.ndarray]] = {}
         for receipt in receipts:
             with work.open_part(receipt["part"]) as part:
-                while header := part.read(32):
-                    field, number, is_whole, size = np.frombuffer(header, "<i8").tolist()
+                while header := part.read(_ENTRY.size):
+                    field, number, tile, size = _ENTRY.unpack(header)
                     (key, spec), content = fields[field], part.read(size)
-                    if is_whole:
-                        yield Chunk(key, number, content)
+                    if tile != _LOOSE:
+                        yield Chunk(key, number, tile, content)
                         continue
                     flat = objects(json.loads(content)) if spec.dtype == TEXT else np.frombuffer(content, spec.dtype)
                     values = flat.reshape(-1, *spec.fixed_shape)
                     loose[key] = number, np.concatenate([loose[key][1], values]) if key in loose else values
                     if len(loose[key][1]) == self.chunk_rows(spec):
-                        yield self._completed(key, *loose.pop(key))
+                        yield from self._completed(key, *loose.pop(key))
         for key, (number, values) in loose.items():
-            yield self._completed(key, number, values)
+            yield from self._completed(key, number, values)
 
-    def _completed(self, key: str, number: int, values: np.ndarray) -> Chunk:
+    def _completed(self, key: str, number: int, values: np.ndarray) -> list[Chunk]:
         spec = self.schema.fields[key]
-        return Chunk(key, number, values if spec.dtype == TEXT else self.compress(self.padded(spec, values)))
+        if spec.dtype == TEXT:
+            return [Chunk(key, number, 0, values)]
+        return [Chunk(key, number, *tile) for tile in enumerate(self.compress(spec, self.padded(spec, values)))]
 
     def padded(self, spec: Field, values: np.ndarray) -> np.ndarray:
         shape = (self.chunk_rows(spec) - len(values), *spec.fixed_shape)
         return np.concatenate([values, np.full(shape, "" if spec.dtype == TEXT else 0, array_dtype(spec.dtype))])
-
-
-class LongHdf5Writer(LongArrayWriter):
-    picture_chunk_bytes = 1 << 19
-
-    def compress(self, values: np.ndarray) -> bytes:
-        return deflate.zlib_compress(values)
-
-    def write_datasets(self, file: Any, rows: int, chunks: Iterator[Chunk]) -> None:
-        fields = self.schema.fields
-        datasets = {key: hdf5.create_chunked(file, key, s, rows, self.chunk_rows(s)) for key, s in fields.items()}
-        for key, number, content in chunks:
-            start = number * self.chunk_rows(fields[key])
-            if isinstance(content, bytes):
-                datasets[key].id.write_direct_chunk((start, *[0] * len(fields[key].shape)), content)
-            else:
-                datasets[key][start : start + len(content)] = hdf5.storable(key, content)

@@ -1,14 +1,20 @@
-"""The base of readers of HDF5 files that hold episodes end to end."""
+"""The bases of formats whose HDF5 files hold episodes end to end."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from episodio.containers import hdf5
 from episodio.containers.blocks import BlockedArray
+from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
 from episodio.formats.contract.reader import Reader
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError
+from episodio.model.schema import Field
 from episodio.model.table import EpisodeRef
+from episodio.storage.durability import start_writeback
 from episodio.storage.handles import Recent
 
 
@@ -32,3 +38,29 @@ def require_rows(datasets: dict[str, Any], reference: str) -> None:
         if dataset.shape[:1] != (rows,):
             found = dataset.shape[0] if dataset.shape else "no"
             raise DataError(f"field {key} has {found} rows, but {reference} has {rows}. Make the file again.")
+
+
+class LongHdf5Writer(LongArrayWriter):
+    picture_chunk_bytes = 1 << 20
+
+    def chunk_rows(self, spec: Field) -> int:
+        return max(8, super().chunk_rows(spec)) if spec.image else super().chunk_rows(spec)
+
+    def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
+        return hdf5.Tiling(spec, len(values)).compress(values)
+
+    def write_datasets(self, file: Any, lengths: list[int], chunks: Iterator[Chunk]) -> None:
+        tilings = {key: hdf5.Tiling(spec, self.chunk_rows(spec)) for key, spec in self.schema.fields.items()}
+        datasets = {key: tiling.create(file, key) for key, tiling in tilings.items()}
+        counted = rows = 0
+        for key, number, tile, content in chunks:
+            if counted < len(lengths):
+                counted, rows = len(lengths), rows + sum(lengths[counted:])
+                for dataset in datasets.values():
+                    dataset.resize(rows, axis=0)
+                start_writeback(Path(file.filename))
+            start = number * tilings[key].chunks[0]
+            if isinstance(content, bytes):
+                datasets[key].id.write_direct_chunk((start, *tilings[key].corners[tile]), content)
+            else:
+                datasets[key][start : start + len(content)] = hdf5.storable(key, content)

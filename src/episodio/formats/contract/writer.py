@@ -5,13 +5,14 @@ The engine calls, in order:
     adapt       once: steps that turn the source's schema into one that the format holds, each with its notes
     encode      a task for each batch of episodes: writes files of the dataset, or parts
     assemblies  once: the tasks that join parts into shards
+    or follow   once, beside the tasks: joins parts into a single shard as they arrive
     finish      once: the metadata
 
 A writer is picklable, and only `adapt` and `prepare` change it. Its bytes depend on the data and the options alone.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -86,6 +87,14 @@ class Writer(ABC):
 
     def assemblies(self, receipts: list[Any]) -> list[Assembly]:
         return []
+
+    @property
+    def follows_encoding(self) -> bool:
+        """Whether `follow` takes the place of `assemblies`, so that no core idles while one file is put together."""
+        return False
+
+    def follow(self, receipts: Iterable[Any], work: Workspace) -> None:  # noqa: B027
+        """Gets each receipt in order, as soon as it exists. A resumed run starts this again from the first."""
 
     def finish(self, receipts: list[Any], assembled: list[Any], work: Workspace) -> None:  # noqa: B027
         pass

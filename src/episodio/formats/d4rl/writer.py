@@ -6,7 +6,8 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.formats.contract import fitting
-from episodio.formats.contract.long_arrays import Chunk, LongHdf5Writer
+from episodio.formats.contract.long_arrays import Chunk
+from episodio.formats.contract.long_hdf5 import LongHdf5Writer
 from episodio.model.schema import Alignment, Field, Role
 from episodio.model.view import View
 from episodio.storage.workspace import Workspace
@@ -44,7 +45,7 @@ class D4rlWriter(LongHdf5Writer):
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
         with work.output(self.output.name) as path, hdf5.create_hdf5(path) as file:
-            self.write_datasets(file, sum(lengths), chunks)
+            self.write_datasets(file, lengths, chunks)
             for key, value in self.schema.metadata.items():
                 is_plain = isinstance(value, str | bytes | int | float | np.ndarray | np.generic)
                 name = key if key.startswith("virtual/") else f"metadata/{key}"

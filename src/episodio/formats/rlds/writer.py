@@ -18,10 +18,12 @@ from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ShardSize
 from episodio.model.view import View
+from episodio.storage.durability import start_writeback
 from episodio.storage.workspace import Workspace, copy_range
 
 DEFAULT_SHARD_SIZE = ShardSize(200_000_000, in_bytes=True)
 RECORD_LIMIT = 2**31 - 1  # Protobuf's.
+_WRITEBACK_BYTES = 4 << 20
 
 
 @dataclass
@@ -85,10 +87,13 @@ class RldsWriter(Writer):
         return reader.record_span(ref)[1] if self._copies and isinstance(reader, RldsReader) else 0
 
     def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
-        name = f"records-{batch.number}"
+        name, sizes = f"records-{batch.number}", []
         payloads = self._copied(batch.view) if self._copies else self._encoded(batch.view, episodes)
-        with work.part(name) as path, path.open("wb") as part:
-            sizes = [tfrecord.write_record(part, payload) for payload in payloads]
+        with work.part(name, is_final=self._copies) as path, path.open("wb") as part:
+            for payload in payloads:
+                sizes.append(tfrecord.write_record(part, payload))
+                if self._copies and part.tell() % _WRITEBACK_BYTES < sizes[-1]:
+                    start_writeback(path)
         return {"part": name, "split": batch.split, "sizes": sizes}
 
     def _copied(self, view: View) -> Iterator[bytes]:
