@@ -17,6 +17,14 @@ if TYPE_CHECKING:
 
 # Loaded on first use, so that the command starts without NumPy.
 _HOMES = {
+    "Dataset": "api.dataset",
+    "open": "api.dataset",
+    "write": "api.writing",
+    "diff": "api.comparing",
+    "check": "api.checking",
+    "stats": "api.checking",
+    "report": "api.viewing",
+    "preview": "api.viewing",
     "Conversion": "engine.run",
     "convert": "api.converting",
     "demo": "api.demonstration",

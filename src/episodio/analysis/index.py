@@ -15,8 +15,7 @@ COLUMNS = ("episode", "length", "return", "ending", "split", "task", "source", "
 
 def build_index(view: View, workers: Workers, console: Console) -> dict[str, list[Any]]:
     """By column."""
-    for source in view.sources:
-        source.reader.require_complete()
+    view.require_sound()
     facts = survey(view, partial(_facts, view.schema), workers, console, "indexing")
     table = view.table.columns
     files: dict[tuple[int, str], str] = {}

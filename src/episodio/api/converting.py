@@ -3,28 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike as OsPathLike
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
+from episodio.analysis.verification import verify
+from episodio.api.options import Reading, Running, require_known
 from episodio.engine.discovery import open_sources
 from episodio.engine.plan import make_plan
 from episodio.engine.run import Conversion, run
+from episodio.engine.screening import screen
 from episodio.formats.registry import writer_for
-from episodio.model.errors import UsageError, unknown_name
-from episodio.model.options import Edits, ReadOptions, RunOptions, WriteOptions
+from episodio.model.edits import Edits
+from episodio.model.errors import UsageError
+from episodio.model.options import ReadOptions, RunOptions, WriteOptions
 from episodio.storage.files import PathLike, locate
 from episodio.transforms.edits import edit_and_merge
-
-
-class Reading(TypedDict, total=False):
-    source_format: str | None
-    boundaries: str
-    max_steps: int | None
-    last_row: str
-
-
-class Running(TypedDict, total=False):
-    workers: int | None
-    progress: bool
 
 
 class Converting(Reading, Running, total=False):
@@ -35,14 +27,17 @@ class Converting(Reading, Running, total=False):
     stride: int
     shard_size: int | str
     name: str
+    fps: float
+    task: str
+    images: str
+    video_codec: str
+    crf: int
+    skip_bad: bool
+    dedupe: bool
+    verify: bool
     lossless: bool
     overwrite: bool
     dry_run: bool
-
-
-def require_known(options: Mapping[str, Any], accepted: type) -> None:
-    for name in options.keys() - accepted.__annotations__.keys():
-        raise unknown_name("option", name, accepted.__annotations__)
 
 
 def locate_all(sources: PathLike | Iterable[PathLike]) -> list[Path]:
@@ -80,4 +75,8 @@ def _convert(
             raise UsageError(f"The sources have different formats ({', '.join(formats)}). Choose the target with --to.")
         writer = writer_for(formats[0])
     chosen = {**reading.chosen(), **edits.chosen(), **writing.chosen()}
-    return run(make_plan(edit_and_merge(views, edits), writer(destination, writing), chosen), running)
+    plan = make_plan(screen(edit_and_merge(views, edits), running), writer(destination, writing), chosen)
+    conversion = run(plan, running)
+    if running.verify and not running.dry_run:
+        verify(plan, running)
+    return conversion

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from episodio.analysis.index import as_rows, build_index
 from episodio.analysis.index_files import require_index_path, save_index
 from episodio.analysis.summary import summarise
-from episodio.api.converting import Reading, Running, require_known
+from episodio.api.options import Reading, Running, require_known
 from episodio.engine.discovery import open_sources
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers, start_workers

@@ -6,6 +6,7 @@ from typing import Any
 import episodio
 from episodio.cli import flags
 from episodio.cli.output import show, show_conversion, show_json
+from episodio.model.options import IMAGE_STORAGES
 
 
 def add_commands(commands: Any) -> None:
@@ -40,12 +41,21 @@ def _add_conversion_flags(parser: Any) -> None:
     edit("--rename", **several, metavar="OLD=NEW", help="rename a field or a group")
     edit("--resize", metavar="WxH", help="resize every camera")
     edit("--stride", type=int, metavar="N", help="keep every Nth step; rewards are summed")
+    edit("--fps", type=float, metavar="RATE", help="the frame rate, where the source has none")
+    edit("--task", metavar="TEXT", help="the instruction, where the source has none")
+    edit("--dedupe", action="store_true", help="drop episodes that equal an earlier one")
     write = parser.add_argument_group("writing").add_argument
     write("--shard-size", metavar="SIZE", help="episodes a shard, or bytes such as 200MB")
     write("--name", help="the RLDS dataset's name (default: from the output path)")
+    write("--images", choices=IMAGE_STORAGES, help="store cameras as video, or as one picture a step")
+    write("--video-codec", metavar="CODEC", help="for video that must be encoded")
+    write("--crf", type=int, metavar="N", help="video quality; lower is better")
+    write("--verify", action="store_true", help="compare the result with the source, value by value")
     write("--lossless", action="store_true", help="choose exact encodings, and refuse any loss")
     write("--overwrite", action="store_true", help="replace the dataset at DST once the new one is complete")
-    flags.add_running_flags(parser).add_argument("--dry-run", action="store_true", help="print the plan and stop")
+    running = flags.add_running_flags(parser)
+    flags.add_skip_flag(running)
+    running.add_argument("--dry-run", action="store_true", help="print the plan and stop")
 
 
 def _convert(function: str, as_json: bool, **options: Any) -> None:

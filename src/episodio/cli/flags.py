@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
-from episodio.model.options import BOUNDARY_RULES, LAST_ROW_RULES
+from episodio.model.options import BOUNDARY_RULES, CHANNEL_ORDERS, ENGINES, LAST_ROW_RULES
 
 
 def add_command(commands: Any, name: str, run: Callable[..., int | None], summary: str, *examples: str) -> Any:
@@ -31,13 +31,23 @@ def add_reading_flags(parser: Any) -> None:
     group.add_argument("--from", dest="source_format", metavar="FORMAT", help="the source's format (default: detected)")
     add_boundary_flags(group)
     group.add_argument("--last-row", choices=LAST_ROW_RULES, help="whether an RLDS episode's last action is real")
+    group.add_argument("--jpeg-order", choices=CHANNEL_ORDERS, help="the colour order inside an ALOHA source's JPEGs")
 
 
 def add_running_flags(parser: Any, *worker_aliases: str) -> Any:
     group = parser.add_argument_group("running")
     group.add_argument("--workers", *worker_aliases, type=int, metavar="N", help="default: one a core")
+    group.add_argument("--engine", choices=ENGINES, help="what runs the tasks (default: local)")
+    group.add_argument("--address", help="the Ray cluster to join")
+    group.add_argument(
+        "--limit", dest="limits", action="append", metavar="NAME=N", help="change a limit on input sizes"
+    )
     add_quiet_flag(group)
     return group
+
+
+def add_skip_flag(parser: Any) -> None:
+    parser.add_argument("--skip-bad", action="store_true", help="leave out damaged episodes, and list them")
 
 
 def add_quiet_flag(parser: Any) -> None:

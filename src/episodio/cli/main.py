@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from episodio.cli import converting, describing, drop_ins
+from episodio.cli import checking, comparing, converting, describing, drop_ins, viewing
 from episodio.cli.process import tune_process
 from episodio.engine.progress import printable
 from episodio.model.errors import EpisodioError, UsageError
+from episodio.model.limits import set_limits
+from episodio.model.parsing import parse_pairs
 from episodio.model.version import __version__
 
 
@@ -18,7 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"episodio {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for group in (converting, describing, drop_ins):
+    for group in (converting, describing, comparing, checking, viewing, drop_ins):
         group.add_commands(commands)
     return parser
 
@@ -28,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     tune_process()
     try:
+        set_limits(parse_pairs("--limit", options.pop("limits", None)))
         return options.pop("run")(**options) or 0
     except EpisodioError as error:
         return _fail(str(error), 2 if isinstance(error, UsageError) else 1)

@@ -84,8 +84,7 @@ def file_states(files: list[Path]) -> str:
 def make_plan(view: View, writer: Writer, options: Mapping[str, Any], is_drop_in: bool = False) -> Plan:
     for name in writer.options.chosen().keys() - {"lossless", *writer.takes}:
         raise UsageError(f"--{name.replace('_', '-')} has no meaning for {writer.format} output. Leave it out.")
-    for source in view.sources:
-        source.reader.require_complete()
+    view.require_sound()
     if not len(view):
         raise DataError("there are no episodes to write.", view.sources[0].reader.path)
     if writer.stores_splits:

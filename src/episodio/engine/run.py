@@ -61,7 +61,7 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
             old, new = _moves(plan, staging, options.overwrite)
         except EpisodioError as error:
             # Mending the input changes the fingerprint, but a fault of the disk or the network may pass.
-            if not getattr(error.__cause__, "errno", None) and staging.finished_bytes() < _WORTH_KEEPING:
+            if not getattr(error, "may_pass", False) and staging.finished_bytes() < _WORTH_KEEPING:
                 staging.clear()
             raise
         outcome = {"fingerprint": fingerprint, **asdict(conversion)}
@@ -134,10 +134,11 @@ def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console
     lengths, endings, splits = ([v for result in results for v in result[k]] for k in ("lengths", "endings", "splits"))
     notes, writer = [*plan.notes, *remarks], plan.writer
     conversion = _conversion(plan, sum(lengths) if min(lengths) >= 0 else None, notes)
-    if not plan.is_drop_in:
+    if plan.view.skipped or not plan.is_drop_in:
         manifest = Manifest(writer.format, plan.view.schema, lengths, endings, splits)
-        history = {"sources": plan.sources, "options": plan.options, "losses": conversion.losses}
+        history: dict[str, Any] = {"sources": plan.sources, "options": plan.options, "losses": conversion.losses}
         history["notes"] = [str(note) for note in notes if str(note) not in conversion.losses]
+        history["skipped"] = [skip._asdict() for skip in plan.view.skipped]
         dataset = staging.path / OUTPUT / (writer.output.name if writer.is_one_file else "")
         work = Workspace(staging.path)
         work.write(manifest_name(writer.output, writer.is_one_file), manifest_text(manifest, dataset, history))

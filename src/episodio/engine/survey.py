@@ -17,6 +17,17 @@ T = TypeVar("T")
 
 def survey(view: View, ask: Callable[[Episode], T], workers: Workers, console: Console, verb: str) -> list[T]:
     """The answers, in order. `ask` is picklable, and its answer small."""
+    return survey_positions(view, partial(_ask_episode, ask), workers, console, verb)
+
+
+def _ask_episode(ask: Callable[[Episode], T], view: View, position: int) -> T:
+    return ask(view.read(position))
+
+
+def survey_positions(
+    view: View, ask: Callable[[View, int], T], workers: Workers, console: Console, verb: str
+) -> list[T]:
+    """For an `ask` that reads the episode itself, from the part of the view that it is given."""
     size = min(most_episodes(len(view)), 256)
     tasks = ((at, partial(_ask_each, ask, view.detach(slice(at, at + size)))) for at in range(0, len(view), size))
     answers: list[Any] = [None] * len(view)
@@ -27,8 +38,8 @@ def survey(view: View, ask: Callable[[Episode], T], workers: Workers, console: C
     return answers
 
 
-def _ask_each(ask: Callable[[Episode], T], view: View) -> list[T]:
-    return [ask(episode) for episode in view]
+def _ask_each(ask: Callable[[View, int], T], view: View) -> list[T]:
+    return [ask(view, position) for position in range(len(view))]
 
 
 def measure(view: View, workers: Workers, console: Console) -> np.ndarray:

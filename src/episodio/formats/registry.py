@@ -23,6 +23,9 @@ class Format:
 
 # Detection goes in this order, so a format comes before any that would also accept its files.
 _BUILT_IN = (
+    Format("lerobot", "LeRobot v3.0", ".lerobot.v3:LeRobotReader", ".lerobot.v3:LeRobotWriter"),
+    Format("lerobot-v2", "LeRobot v2.1; reads v2.0 too", ".lerobot.v2:LeRobotV2Reader", ".lerobot.v2:LeRobotV2Writer"),
+    Format("minari", "Minari HDF5; reads Arrow too", ".minari.reader:MinariReader", ".minari.writer:MinariWriter"),
     Format("rlds", "RLDS / TensorFlow Datasets", ".rlds.reader:RldsReader", ".rlds.writer:RldsWriter"),
     Format(
         "diffusion-policy",
@@ -34,6 +37,10 @@ _BUILT_IN = (
     Format("dreamer", "DreamerV2, V-D4RL and DrQ-v2 npz episodes", ".dreamer:DreamerReader", ".dreamer:DreamerWriter"),
     Format("robomanip", "RoboManipBaselines recordings", ".robomanip:RobomanipReader"),
     Format("npz", "One npz file an episode, any keys", ".npz:PlainNpzReader", ".npz:PlainNpzWriter"),
+    Format("aloha", "ALOHA / ACT, one HDF5 file an episode", ".aloha:AlohaReader", ".aloha:AlohaWriter"),
+    Format(
+        "robomimic", "robomimic, LIBERO and Isaac Lab HDF5", ".robomimic:RobomimicReader", ".robomimic:RobomimicWriter"
+    ),
     Format("drq", "DrQ-v2 / V-D4RL HDF5, one file or shards", ".drq:DrqReader", ".drq:DrqWriter"),
     Format("d4rl", "D4RL HDF5", ".d4rl.reader:D4rlReader", ".d4rl.writer:D4rlWriter"),
 )

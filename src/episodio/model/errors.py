@@ -1,7 +1,10 @@
 """The errors that users see. Anything else that escapes is a bug."""
 
+import errno
 from collections.abc import Iterable
 from types import TracebackType
+
+_PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EBUSY)
 
 
 class EpisodioError(Exception):
@@ -18,6 +21,12 @@ class DataError(EpisodioError):
     def __init__(self, problem: str, where: object = "") -> None:
         super().__init__(problem, str(where))
         self.problem, self.where = problem, str(where)
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the disk or the network failed, and the data itself may be sound."""
+        cause = self.__cause__
+        return isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) in _PASSING
 
     def __str__(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem

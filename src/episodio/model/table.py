@@ -8,6 +8,7 @@ import numpy as np
 
 from episodio.model.columns import objects
 from episodio.model.episode import DEFAULT_SPLIT, Ending
+from episodio.model.errors import DataError
 
 UNKNOWN_LENGTH = -1
 
@@ -22,6 +23,7 @@ class EpisodeRef(NamedTuple):
     name: str = ""
     ending: Ending | None = None  # Set where the scan knows better than the episode's own rows.
     detail: Any = None  # Whatever else the reader needs; small and picklable.
+    problem: DataError | None = None  # Damage that the scan met. Reading raises it, and --skip-bad goes on.
     number: int = 0  # Its position in its source.
     source: int = 0
 
@@ -30,7 +32,7 @@ _NUMERIC = ("start", "length", "number", "source")
 
 
 class EpisodeTable:
-    """EpisodeRefs stored by column, at 72 bytes an episode."""
+    """EpisodeRefs stored by column, at 80 bytes an episode."""
 
     def __init__(self, columns: dict[str, np.ndarray]) -> None:
         self.columns = columns

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from episodio.model.columns import LazyColumn
 from episodio.model.episode import Episode, require_equal_lengths, require_schema
-from episodio.model.errors import blame
+from episodio.model.errors import DataError, blame
 from episodio.model.notes import Note
 from episodio.model.schema import Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
@@ -54,6 +54,8 @@ class Source:
     def read(self, ref: EpisodeRef) -> Episode:
         where = self.locate(ref)
         with blame(where):
+            if ref.problem:
+                raise DataError(ref.problem.problem, ref.problem.where)
             episode = self.reader.read(ref)
             episode = replace(episode, split=ref.split, ending=ref.ending or episode.ending, name=ref.name)
             for key, column in episode.columns.items():
@@ -70,12 +72,21 @@ class Source:
         return episode
 
 
+class Skipped(NamedTuple):
+    file: str
+    episode: int
+    reason: str
+    problem: str
+
+
 @dataclass(frozen=True)
 class View:
     schema: Schema
     sources: tuple[Source, ...]
     table: EpisodeTable
     notes: tuple[Note, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+    is_screened: bool = False  # Every episode has been read and found sound.
 
     @classmethod
     def of(cls, reader: EpisodeReader, schema: Schema, table: EpisodeTable, notes: Sequence[Note] = ()) -> "View":
@@ -112,10 +123,18 @@ class View:
 
     def then(self, step: Step) -> "View":
         sources = tuple(replace(source, steps=(*source.steps, step)) for source in self.sources)
-        return View(step.schema, sources, self.table, (*self.notes, *step.notes))
+        return replace(self, schema=step.schema, sources=sources).noting(*step.notes)
 
     def noting(self, *notes: Note) -> "View":
         return replace(self, notes=(*self.notes, *notes))
+
+    def require_sound(self) -> None:
+        """Raises the damage that is known without reading."""
+        if not self.is_screened:
+            for source in self.sources:
+                source.reader.require_complete()
+        for problem in filter(None, self.table.columns["problem"]):
+            raise problem
 
     def source_files(self) -> list[Path]:
         return [file for source in self.sources for file in source.reader.source_files()]

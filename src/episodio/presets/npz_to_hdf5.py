@@ -10,7 +10,8 @@ from episodio.formats.dreamer import DreamerReader
 from episodio.formats.drq import DrqReader, DrqWriter
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
-from episodio.model.options import RunOptions, WriteOptions, positive
+from episodio.model.options import RunOptions, WriteOptions
+from episodio.model.parsing import positive
 from episodio.model.view import View
 from episodio.storage.files import files_in
 from episodio.transforms import fields, flags, pictures

@@ -10,7 +10,8 @@ from episodio.formats.diffusion_policy import DiffusionPolicyReader, DiffusionPo
 from episodio.formats.robomanip import RobomanipReader
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
-from episodio.model.options import RunOptions, WriteOptions, positive
+from episodio.model.options import RunOptions, WriteOptions
+from episodio.model.parsing import positive
 from episodio.transforms import fields, pictures
 from episodio.transforms.stride import stride
 

@@ -14,7 +14,8 @@ from episodio.formats.rlds.writer import PlannedShard, RldsWriter
 from episodio.model.episode import DEFAULT_SPLIT
 from episodio.model.errors import DataError, UsageError, listing
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions, RunOptions, ShardSize, WriteOptions, positive
+from episodio.model.options import ReadOptions, RunOptions, ShardSize, WriteOptions
+from episodio.model.parsing import positive
 from episodio.model.view import View
 from episodio.storage.files import walk
 from episodio.storage.workspace import Workspace

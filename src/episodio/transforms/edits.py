@@ -1,6 +1,9 @@
 """The user's edits, in the order in which they apply. Names are the source's until --rename, which comes last."""
 
-from episodio.model.options import Edits
+from dataclasses import replace
+
+from episodio.model.edits import Edits
+from episodio.model.schema import TEXT, Field, Role
 from episodio.model.view import View
 from episodio.transforms import fields, pictures
 from episodio.transforms.merge import merge
@@ -21,4 +24,13 @@ def _edit_source(view: View, edits: Edits, kept: list[str], dropped: list[str], 
     view = fields.drop(view, dropped)
     if edits.resize:
         view = pictures.resize(view, edits.resize)
-    return fields.rename_by_user(view, names) if names else view
+    return _supply(fields.rename_by_user(view, names) if names else view, edits)
+
+
+def _supply(view: View, edits: Edits) -> View:
+    """What the source lacks."""
+    if edits.fps and not view.schema.fps:
+        view = fields.describe(view, replace(view.schema, fps=edits.fps))
+    if edits.task is not None and not view.schema.key_of(Role.TASK):
+        view = fields.add_constant(view, "task", Field(TEXT, role=Role.TASK), edits.task, "given by --task")
+    return view

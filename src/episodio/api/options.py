@@ -1,0 +1,28 @@
+"""The keyword arguments that several functions share."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any, TypedDict
+
+from episodio.model.errors import unknown_name
+
+
+class Reading(TypedDict, total=False):
+    source_format: str | None
+    boundaries: str
+    max_steps: int | None
+    last_row: str
+    jpeg_order: str
+
+
+class Running(TypedDict, total=False):
+    workers: int | None
+    progress: bool
+    engine: str
+    address: str | None
+    executor: Executor | None
+
+
+def require_known(options: Mapping[str, Any], accepted: type) -> None:
+    for name in options.keys() - accepted.__annotations__.keys():
+        raise unknown_name("option", name, accepted.__annotations__)

@@ -1,0 +1,7 @@
+"""check and stats."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

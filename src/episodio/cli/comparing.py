@@ -1,0 +1,7 @@
+"""diff."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""report and preview."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

@@ -1,0 +1,9 @@
+from pathlib import Path
+
+
+class LeRobotV2Reader:
+    """Not written yet."""
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        return False

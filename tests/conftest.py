@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+from oracles.install import is_installed
+from support.oracle import OFFLINE, Oracle
+
+from episodio.cli.main import main
+
+os.environ.update(OFFLINE)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def samples():
+    if not os.environ.get("EPISODIO_SAMPLES"):
+        pytest.skip("set EPISODIO_SAMPLES to the folder of sample datasets")
+    return Path(os.environ["EPISODIO_SAMPLES"])
+
+
+@pytest.fixture(scope="session")
+def oracle(tmp_path_factory):
+    """oracle(NAME) gives the environment that tests/oracles/NAME.txt lists.
+
+    `make test` installs "tfds" alone, so tests that use another are marked `conformance`.
+    """
+    started = {}
+
+    def get(name):
+        if not is_installed(name):
+            pytest.fail(f"the {name} oracle is not installed: run tests/oracles/install.py {name}")
+        if name not in started:
+            started[name] = Oracle(name, tmp_path_factory.mktemp("oracle") / f"{name}.log")
+        return started[name]
+
+    yield get
+    for running in started.values():
+        running.close()
+
+
+@pytest.fixture(scope="session")
+def tfds(oracle):
+    """The current TFDS, and zarr 2."""
+    return oracle("tfds")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command in this process, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return SimpleNamespace(out=out, err=err)
+
+    return run
