@@ -18,9 +18,10 @@ from episodio.model.view import View
 
 @dataclass(frozen=True)
 class Plan:
-    view: View  # With every step up to the writer's.
+    source_view: View  # With the user's edits, in the order of writing.
+    view: View  # With the writer's steps too.
     writer: Writer
-    options: Mapping[str, Any]  # Those that shape the output, as JSON.
+    options: Mapping[str, Any]  # Those that shape the output, as JSON. A "nonce" among them prevents resuming.
     is_drop_in: bool = False
 
     @property
@@ -43,7 +44,7 @@ class Plan:
         digest.update(file_states(self.view.source_files()).encode())
         for name in ("source", "number", "start", "length"):
             digest.update(table[name].tobytes())
-        for name in ("file", "split", "ending"):
+        for name in ("file", "split", "ending", "piece"):
             digest.update(json.dumps(table[name].tolist()).encode())
         digest.update(repr([(key, str(spec), spec.role) for key, spec in self.view.schema.fields.items()]).encode())
         digest.update(self.view.schema.alignment.encode())
@@ -89,13 +90,13 @@ def make_plan(view: View, writer: Writer, options: Mapping[str, Any], is_drop_in
         raise DataError("there are no episodes to write.", view.sources[0].reader.path)
     if writer.stores_splits:
         view = _grouped_by_split(view)
-    view = writer.adapt(view)
+    source_view, view = view, writer.adapt(view)
     writer.schema = view.schema
     if not is_drop_in:
         view = view.noting(*_unstored(view, writer))
     if writer.options.lossless:
         refuse_losses(view.notes)
-    return Plan(view, writer, json.loads(json.dumps(options, default=_plain)), is_drop_in)
+    return Plan(source_view, view, writer, json.loads(json.dumps(options, default=_plain)), is_drop_in)
 
 
 def _plain(value: Any) -> Any:

@@ -136,7 +136,8 @@ def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console
     conversion = _conversion(plan, sum(lengths) if min(lengths) >= 0 else None, notes)
     if plan.view.skipped or not plan.is_drop_in:
         manifest = Manifest(writer.format, plan.view.schema, lengths, endings, splits)
-        history: dict[str, Any] = {"sources": plan.sources, "options": plan.options, "losses": conversion.losses}
+        options = {name: value for name, value in plan.options.items() if name != "nonce"}
+        history: dict[str, Any] = {"sources": plan.sources, "options": options, "losses": conversion.losses}
         history["notes"] = [str(note) for note in notes if str(note) not in conversion.losses]
         history["skipped"] = [skip._asdict() for skip in plan.view.skipped]
         dataset = staging.path / OUTPUT / (writer.output.name if writer.is_one_file else "")

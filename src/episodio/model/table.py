@@ -24,6 +24,7 @@ class EpisodeRef(NamedTuple):
     ending: Ending | None = None  # Set where the scan knows better than the episode's own rows.
     detail: Any = None  # Whatever else the reader needs; small and picklable.
     problem: DataError | None = None  # Damage that the scan met. Reading raises it, and --skip-bad goes on.
+    piece: tuple[int, int] | None = None  # The stored rows to take, where a long episode is split.
     number: int = 0  # Its position in its source.
     source: int = 0
 
@@ -32,7 +33,7 @@ _NUMERIC = ("start", "length", "number", "source")
 
 
 class EpisodeTable:
-    """EpisodeRefs stored by column, at 80 bytes an episode."""
+    """EpisodeRefs stored by column, at 88 bytes or less an episode."""
 
     def __init__(self, columns: dict[str, np.ndarray]) -> None:
         self.columns = columns

@@ -11,6 +11,7 @@ from episodio.model.columns import LazyColumn
 from episodio.model.episode import Episode, require_equal_lengths, require_schema
 from episodio.model.errors import DataError, blame
 from episodio.model.notes import Note
+from episodio.model.pieces import cut_piece
 from episodio.model.schema import Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
 
@@ -62,6 +63,8 @@ class Source:
                 if isinstance(column, LazyColumn):
                     column.where = f"{column.where or where}, field {key}"
             require_equal_lengths(episode)
+            if ref.piece:
+                episode = cut_piece(episode, self.schema, *ref.piece)
             schema, checked = self.schema, False
             for step in self.steps:
                 if not (step.lenient or checked):
@@ -141,10 +144,14 @@ class View:
 
     @property
     def is_as_stored(self) -> bool:
-        return not any(source.steps for source in self.sources)
+        return not (self.has_pieces or any(source.steps for source in self.sources))
+
+    @property
+    def has_pieces(self) -> bool:
+        return any(self.table.columns["piece"])
 
     def known_lengths(self) -> np.ndarray | None:
         """Each episode's rows, where that takes no reading."""
         lengths = self.table.columns["length"]
         changed = any(step.changes_length for source in self.sources for step in source.steps)
-        return None if changed or (lengths < 0).any() else lengths
+        return None if changed or (lengths < 0).any() or self.has_pieces else lengths

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias
 
 from episodio.model.errors import DataError, blame
+from episodio.storage.remote import is_remote as is_remote
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
