@@ -6,6 +6,7 @@ from typing import Any
 import episodio
 from episodio.cli import flags
 from episodio.cli.output import show, show_conversion, show_json
+from episodio.cli.selecting import add_selection_flags
 from episodio.model.options import IMAGE_STORAGES
 
 
@@ -34,6 +35,7 @@ def _add_conversion_flags(parser: Any) -> None:
     parser.add_argument("--to", metavar="FORMAT", help="the target format (default: the source's)")
     flags.add_json_flag(parser)
     flags.add_reading_flags(parser)
+    add_selection_flags(parser)
     edit = parser.add_argument_group("editing").add_argument
     several = {"action": "extend", "nargs": "+"}
     edit("--keep", **several, metavar="FIELD", help="keep only these fields, groups or patterns")
