@@ -1,4 +1,4 @@
-from episodio.cli.main import main
+from episodio.cli.main import command
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(command())

@@ -1,6 +1,7 @@
 """The `episodio` command. It imports nothing heavy until a command runs."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -28,7 +29,6 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit 0 is success, 1 a problem with the data, 2 wrong usage."""
     options = vars(build_parser().parse_args(arguments))
-    tune_process()
     try:
         set_limits(parse_pairs("--limit", options.pop("limits", None)))
         return options.pop("run")(**options) or 0
@@ -42,6 +42,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{place}{error.strerror or error}. Put that right, then run the same command again.", 1)
     except KeyboardInterrupt:
         return _fail("interrupted. The same command carries on from here.", 130)
+
+
+def command() -> int:
+    """`main` as a process of its own."""
+    tune_process()
+    status = main()
+    gc.freeze()  # Spares the collection at exit, which is a tenth of a short run.
+    return status
 
 
 def _fail(message: str, status: int) -> int:

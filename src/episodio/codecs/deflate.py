@@ -7,7 +7,7 @@ from isal import isal_zlib
 
 from episodio.model.errors import DataError
 
-LEVEL = 2  # Level 3 takes twice as long, for 3% fewer bytes.
+LEVEL = 1  # Level 3 takes twice as long, for 4% fewer bytes.
 
 
 def zlib_compress(data: Any) -> bytes:
@@ -27,6 +27,11 @@ def raw_decompress(data: bytes, size: int) -> bytearray:
     if len(inflated) != size:
         raise DataError(f"it inflates to {len(inflated)} bytes instead of {size}. Restore the file from a good copy.")
     return inflated
+
+
+def raw_prefix(data: bytes, size: int) -> bytes:
+    """The first bytes of a stream of which `data` may be only the start."""
+    return isal_zlib.decompressobj(-15).decompress(data, size)
 
 
 def crc32(data: Any) -> int:

@@ -60,17 +60,28 @@ def decode(payload: bytes, channels: int | None = None, swapped: bool = False) -
     codec = require_whole(payload)
     if codec == "exr":
         return np.atleast_3d(imagecodecs("Reading EXR depth").exr_decode(payload))
+    if codec == "jpeg":
+        return _decode_jpeg(payload, channels or 3, swapped)
     cv2 = opencv()
-    colour = cv2.IMREAD_COLOR_BGR if swapped else cv2.IMREAD_COLOR_RGB
-    is_direct = channels == 3 and codec == "jpeg"
-    flags = colour | cv2.IMREAD_IGNORE_ORIENTATION if is_direct else cv2.IMREAD_UNCHANGED
-    pixels = cv2.imdecode(np.frombuffer(payload, np.uint8), flags)
+    pixels = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
         raise DataError(f"a {codec.upper()} frame cannot be decoded. Restore the file from a good copy.")
-    if is_direct:
-        return pixels
     pixels = np.atleast_3d(pixels)
     return _with_channels(pixels if swapped else _exchange_red_and_blue(pixels), channels or pixels.shape[2])
+
+
+def _decode_jpeg(payload: bytes, channels: int, swapped: bool) -> np.ndarray:
+    """The same pixels as OpenCV gives, sooner, and with an error where OpenCV would paint over damage."""
+    import simplejpeg
+
+    space = "GRAY" if channels == 1 else "BGR" if swapped else "RGB"
+    try:
+        pixels = simplejpeg.decode_jpeg(payload, space, strict=True)
+    except ValueError as error:
+        if "extraneous bytes" not in str(error):  # Many webcams pad their frames so, harmlessly.
+            raise DataError(f"a JPEG frame cannot be decoded ({error}). Restore the file from a good copy.") from None
+        pixels = simplejpeg.decode_jpeg(payload, space, strict=False)
+    return _with_channels(pixels, channels)
 
 
 def _exchange_red_and_blue(pixels: np.ndarray) -> np.ndarray:
@@ -80,9 +91,9 @@ def _exchange_red_and_blue(pixels: np.ndarray) -> np.ndarray:
 
 
 def _with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
-    cv2, found = opencv(), pixels.shape[2]
-    if found == channels:
+    if (found := pixels.shape[2]) == channels:
         return pixels
+    cv2 = opencv()
     if channels == 2:  # OpenCV reads grey with alpha as four channels.
         return _with_channels(pixels, 4)[..., [0, 3]]
     spaces = {1: "GRAY", 3: "RGB", 4: "RGBA"}

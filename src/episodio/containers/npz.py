@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -36,8 +36,8 @@ class NpzFile:
         with blame(path), open_file(path) as file, zipfile.ZipFile(file) as archive:
             for member in archive.infolist():
                 key = member.filename.removesuffix(".npy")
-                with blame(f"{path}, field {key}"), archive.open(member) as stream:
-                    self.headers[key], self._members[key] = _read_header(stream), member
+                with blame(f"{path}, field {key}"):
+                    self.headers[key], self._members[key] = _read_header(file, member), member
 
     def __contains__(self, key: str) -> bool:
         return key in self.headers
@@ -66,10 +66,13 @@ class NpzFile:
         return Deferred(partial(self.array, key), header.shape, array_dtype(dtype_name(header.dtype)))
 
 
-def _read_header(stream: IO[bytes]) -> Header:
-    magic = stream.read(npy.MAGIC_LEN)
-    size = stream.read(2 if magic[-2:-1] == b"\x01" else 4)
-    return _parse_header(magic + size + stream.read(min(int.from_bytes(size, "little"), 1 << 16)))
+def _read_header(file: BinaryIO, member: zipfile.ZipInfo) -> Header:
+    start = zip_archive.read_start(file, member, 128)
+    width = 2 if start[npy.MAGIC_LEN - 2 :].startswith(b"\x01") else 4
+    size = npy.MAGIC_LEN + width + int.from_bytes(start[npy.MAGIC_LEN :][:width], "little")
+    return _parse_header(
+        start[:size] if size <= len(start) else zip_archive.read_start(file, member, min(size, 1 << 16))
+    )
 
 
 @lru_cache(1024)  # Episodes repeat the same few headers, and parsing one costs more than reading it.

@@ -19,7 +19,8 @@ from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
 from episodio.storage.files import entries, inside, relative_name, walk
 
 GROUP = json.dumps({"zarr_format": 2}).encode()
-COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 1, "shuffle": 1, "blocksize": 0}
+COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
+_SAMPLE_BYTES, _WORTHWHILE = 1 << 14, 0.75
 _TEXT_FILTER = {"id": "vlen-utf8"}
 # Named one by one, because numcodecs also has codecs that unpickle.
 _SAFE_CODECS = re.compile(
@@ -164,4 +165,16 @@ def chunk_name(spec: Field, number: int) -> str:
 
 
 def encode_chunk(values: np.ndarray) -> bytes:
-    return bytes(codec(COMPRESSOR).encode(codec(_TEXT_FILTER).encode(values) if values.dtype == object else values))
+    if values.dtype == object:
+        return codec(COMPRESSOR).encode(codec(_TEXT_FILTER).encode(values))
+    # A Blosc frame says itself whether it is compressed, so the array's settings hold either way.
+    return codec(COMPRESSOR if _shrinks(values) else {**COMPRESSOR, "clevel": 0}).encode(values)
+
+
+def _shrinks(values: np.ndarray) -> bool:
+    """Going by four samples. On noisy camera frames LZ4 takes a fifth of the whole job, and saves little."""
+    if values.nbytes < 32 * _SAMPLE_BYTES:
+        return True
+    flat, size = values.reshape(-1), _SAMPLE_BYTES // values.itemsize
+    sample = np.concatenate([flat[at : at + size] for at in range(0, len(flat) - size, len(flat) // 4 + 1)])
+    return len(codec(COMPRESSOR).encode(sample)) < _WORTHWHILE * sample.nbytes

@@ -31,6 +31,16 @@ def read_member(path: Path, member: zipfile.ZipInfo) -> bytes | bytearray:
     return content
 
 
+def read_start(file: BinaryIO, member: zipfile.ZipInfo, size: int) -> bytes:
+    """Up to `size` bytes from the start of a member. Far quicker than opening it with zipfile."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        with zipfile.ZipFile(file) as archive, archive.open(member.filename) as stream:
+            return stream.read(size)
+    _seek_data(file, member)
+    stored = file.read(min(member.compress_size, 2 * size + 512))
+    return deflate.raw_prefix(stored, size) if member.compress_type else stored[:size]
+
+
 def _seek_data(file: BinaryIO, member: zipfile.ZipInfo) -> None:
     file.seek(member.header_offset)
     signature, name_size, extra_size = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
