@@ -1,6 +1,7 @@
 """Gives each official library that judges us an environment of its own: install.py [NAME...], by default all.
 
-NAME.txt beside this file lists the packages. Its first line, "# python 3.12", names the interpreter.
+NAME.txt beside this file lists the packages. Its first line, "# python 3.12", names the interpreter, and may
+go on with flags for the installer.
 """
 
 import os
@@ -31,9 +32,9 @@ def install(name):
     requirements, folder = HERE / f"{name}.txt", environment(name)
     uv = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
     print(f"Installing the {name} oracle", flush=True)
-    version = requirements.read_text().split()[2]
+    _, _, version, *flags = requirements.read_text().splitlines()[0].split()
     subprocess.run([uv, "venv", "--quiet", "--clear", "--python", interpreter(version), folder], check=True)
-    command = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--no-config", "--python", folder]
+    command = [uv, "pip", "install", "--quiet", *(flags or ["--compile-bytecode"]), "--no-config", "--python", folder]
     subprocess.run([*command, "-r", requirements], check=True)
     shutil.copyfile(requirements, folder / "installed.txt")
 

@@ -39,6 +39,7 @@ class ReadOptions(OptionGroup):
     max_steps: int | None = None
     last_row: str = "auto"
     jpeg_order: str = "auto"
+    skip_bad: bool = False  # A scan then looks harder for what is sound.
 
     def __post_init__(self) -> None:
         self._parse("boundaries", one_of, BOUNDARY_RULES)
