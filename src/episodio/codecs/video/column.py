@@ -1,0 +1,117 @@
+"""A column that is a span of a video."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from episodio.codecs.video.track import Span, Track
+from episodio.model.columns import LazyColumn
+from episodio.model.errors import DataError, blame
+
+_WORTH_SEEKING = 4  # Packets that a new decoder would have to save.
+
+Convert = Callable[[Any], np.ndarray]  # From a PyAV frame.
+
+
+def pixels_as(pixel_format: str) -> Convert:
+    """For one column. "rgb24" and "gray" give (H, W, 3) and (H, W); "yuv444p" gives its planes as (3, H, W)."""
+    reformatter = cache(_new_reformatter)
+    return lambda frame: reformatter().reformat(frame, format=pixel_format, threads=1).to_ndarray()
+
+
+def _new_reformatter() -> Any:
+    from av.video.reformatter import VideoReformatter
+
+    return VideoReformatter()
+
+
+class VideoFrames(LazyColumn):
+    """The file is first touched when frames are wanted. Slices share a decoder, so windows go on without seeking."""
+
+    def __init__(
+        self,
+        locate: Callable[[], Span],
+        length: int,
+        row_shape: Sequence[int],
+        dtype: Any = "uint8",
+        convert: Convert | None = None,
+    ) -> None:
+        super().__init__(length, row_shape, dtype)
+        self._locate, self._cursor = cache(locate), _Cursor()
+        self._convert = convert or pixels_as("rgb24")
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        span, frames = self._locate(), np.empty((len(rows), *self.row_shape), self.dtype)
+        with self._cursor.lock:
+            for position in np.argsort(rows, kind="stable").tolist():
+                frame = self._cursor.frame(span, span.start + int(rows[position]))
+                pixels = self._convert(frame)
+                if pixels.squeeze().shape != frames[position].squeeze().shape:
+                    raise DataError(
+                        f"the video's frames are {frame.width}x{frame.height}, which does not fit the dataset's "
+                        f"{list(self.row_shape)}. Leave the episode out with --skip-bad."
+                    )
+                frames[position] = pixels.reshape(self.row_shape)
+        return frames
+
+    def copyable_span(self) -> Span | None:
+        """The chosen rows as packets that can be copied, if they are one run with clean cuts."""
+        with blame(self.where):
+            track, start, _ = self._locate()
+        if not len(self) or (np.diff(self.rows) != 1).any():
+            return None
+        span = Span(track, start + int(self.rows[0]), start + int(self.rows[-1]) + 1)
+        return span if span.is_clean_cut else None
+
+
+class _Cursor:
+    """A decoder, and the last frame that it gave."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._frames: Iterator[Any] = iter(())
+        self._last: Any = None
+
+    def frame(self, span: Span, number: int) -> Any:
+        track, key = span.track, span.track.key_before(number)
+        last, self._last = self._last, None  # After an error, the next call starts afresh.
+        if last is None or last.pts > number or key > track.packet_of[last.pts] + _WORTH_SEEKING:
+            self._frames, last = _decode(track, key, int(track.packet_of[span.start : span.stop].max()) + 1), None
+        while last is None or last.pts < number:
+            last = next(self._frames, None)
+            if last is None:
+                break
+        if last is None or last.pts != number or last.is_corrupt:
+            raise DataError(f"frame {number} of the video cannot be decoded. Restore the file from a good copy.")
+        self._last = last
+        return last
+
+
+def _decode(track: Track, start: int, stop: int) -> Iterator[Any]:
+    """Frames whose `pts` is their number."""
+    import av
+
+    stream = track.stream
+    decoder: Any = av.CodecContext.create("libdav1d" if stream.codec == "av1" else stream.codec, "r")
+    decoder.extradata, decoder.height, decoder.width = stream.setup or None, stream.height, stream.width
+    decoder.colorspace, decoder.color_range = stream.colour
+    decoder.thread_count = 1  # The pipeline's workers already fill the cores.
+    decoder.options = {"err_detect": "explode", "max_pixels": str(4 * (stream.height + 64) * (stream.width + 64))}
+    for number, payload in enumerate(track.payloads(start, stop), start):
+        if track.packets["time"][number] < track.packets["time"][start]:
+            continue  # It leans on the group before.
+        packet = new_packet(payload)
+        packet.pts = int(track.frame_of[number])
+        yield from decoder.decode(packet)
+    yield from decoder.decode(None)
+
+
+def new_packet(payload: bytes) -> Any:
+    import av
+
+    packet = av.Packet(len(payload))  # Unlike a packet made from bytes, it has the padding that decoders read into.
+    packet.update(payload)
+    return packet

@@ -1,0 +1,152 @@
+"""Where each frame of an MP4 file lies. Packets are then read by position, so no demuxer's seeking is trusted."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from episodio.model.errors import DataError
+from episodio.model.limits import require_within
+from episodio.storage.files import open_file
+
+_BLOCK_BYTES = 2 << 20
+_PACKET = np.dtype([("time", "i8"), ("position", "i8"), ("size", "i8"), ("is_key", "?"), ("is_hidden", "?")])
+_LFS_POINTER = b"version https://git-lfs"
+
+
+class Stream(NamedTuple):
+    """What a decoder is set up with. Packets can share a file only if their streams are equal."""
+
+    codec: str  # "av1", "h264", "hevc", ...
+    pixel_format: str
+    height: int
+    width: int
+    setup: bytes
+    colour: tuple[int, int]  # FFmpeg's numbers for the matrix and the range.
+
+
+@contextmanager
+def opened_stream(path: Path) -> Iterator[Any]:
+    import av
+
+    if not path.is_file():
+        raise DataError("the video file is missing. Restore it, or leave the camera out with --drop.")
+    with open_file(path) as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise DataError("the file is a Git LFS pointer, not the video. Fetch it with `git lfs pull`.")
+        file.seek(0)
+        # The container is named, since a playlist under this name could lead FFmpeg to other files.
+        with av.open(file, "r", format="mp4", metadata_errors="replace") as container:
+            if not container.streams.video or not container.streams.video[0].codec_context.pix_fmt:
+                raise DataError("the file holds no readable video. Restore it from a good copy.")
+            yield container.streams.video[0]
+
+
+def _describe(stream: Any) -> Stream:
+    context = stream.codec_context
+    require_within("pixels", context.height * context.width)
+    codec, colour = context.codec.canonical_name, (int(context.colorspace), int(context.color_range))
+    return Stream(codec, context.pix_fmt, context.height, context.width, bytes(context.extradata or b""), colour)
+
+
+def probe(path: Path) -> Stream:
+    """Reads little more than the header."""
+    with opened_stream(path) as stream:
+        return _describe(stream)
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Packets are numbered as they are decoded, and frames as they are shown."""
+
+    path: Path
+    stream: Stream
+    fps: float
+    packets: np.ndarray
+    frame_of: np.ndarray  # By packet; -1 where an edit list hides the frame.
+    packet_of: np.ndarray  # By frame.
+    times: np.ndarray  # By frame: seconds since the first.
+    keys: np.ndarray  # The packets at which decoding can start.
+
+    @classmethod
+    def open(cls, path: Path) -> "Track":
+        with opened_stream(path) as stream:
+            described, packets = _describe(stream), _list_packets(stream)
+            time_base, fps = float(stream.time_base), float(stream.average_rate or 0)
+        shown = np.flatnonzero(~packets["is_hidden"])
+        packet_of = shown[np.argsort(packets["time"][shown], kind="stable")]
+        frame_of = np.full(len(packets), -1)
+        frame_of[packet_of] = np.arange(len(packet_of))
+        ticks = packets["time"][packet_of]
+        keys = np.union1d([0], np.flatnonzero(packets["is_key"]))
+        return cls(path, described, fps, packets, frame_of, packet_of, (ticks - ticks[:1]) * time_base, keys)
+
+    def __len__(self) -> int:
+        return len(self.packet_of)
+
+    def key_before(self, frame: int) -> int:
+        """The packet to start at. In an open group, a frame shown before its keyframe needs the one before that."""
+        packet = self.packet_of[frame]
+        at = int(np.searchsorted(self.keys, packet, "right")) - 1
+        while at and self.packets["time"][self.keys[at]] > self.packets["time"][packet]:
+            at -= 1
+        return int(self.keys[at])
+
+    def payloads(self, start: int, stop: int) -> Iterator[bytes]:
+        """Read in blocks, with no file left open in between."""
+        while start < stop:
+            some = self.packets[start : min(stop, start + 4096)]
+            first, ends = int(some["position"][0]), some["position"] + some["size"]
+            beyond = (some["position"] < first) | (ends - first > _BLOCK_BYTES)
+            some = some[: max(1, int(beyond.argmax()))] if beyond.any() else some
+            size = int(ends[: len(some)].max()) - first
+            require_within("record", size)
+            with open_file(self.path) as file:
+                file.seek(first)
+                block = file.read(size)
+            for position, size in zip((some["position"] - first).tolist(), some["size"].tolist(), strict=True):
+                if position + size > len(block) or not size:
+                    raise DataError("the video is cut short. Restore the file from a good copy.")
+                yield block[position : position + size]
+            start += len(some)
+
+
+def _list_packets(stream: Any) -> np.ndarray:
+    require_within("steps", stream.frames)
+    entries = stream.index_entries
+    # The header's index has decoding times only, so frames that are shown in another order need a pass over the file.
+    if len(entries) == stream.frames and not stream.codec_context.has_b_frames:
+        listed = ((e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in entries)
+        return np.fromiter(listed, _PACKET)
+    sizes = {entry.pos: entry.size for entry in entries}  # The demuxer shortens a packet that the file's end cuts.
+    found = (packet for packet in stream.container.demux(stream) if packet.size)
+    return np.fromiter(((p.pts, p.pos, sizes.get(p.pos, p.size), p.is_keyframe, p.is_discard) for p in found), _PACKET)
+
+
+class Span(NamedTuple):
+    """Frames start to stop of a track."""
+
+    track: Track
+    start: int
+    stop: int
+
+    @property
+    def is_clean_cut(self) -> bool:
+        """Whether its packets decode to just these frames, without any other."""
+        track, first = self.track, int(self.track.packet_of[self.start])
+        frames = np.sort(track.frame_of[first : first + self.stop - self.start])
+        return bool(track.packets["is_key"][first]) and np.array_equal(frames, np.arange(self.start, self.stop))
+
+
+def whole(path: Path, length: int | None = None) -> Span:
+    """A video that is one episode, of `length` rows."""
+    track = Track.open(path)
+    if length is not None and len(track) != length:
+        raise DataError(
+            f"the video has {len(track)} frames, but the episode has {length} rows. "
+            "Repair the episode, or leave it out with --skip-bad."
+        )
+    return Span(track, 0, len(track))

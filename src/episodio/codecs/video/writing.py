@@ -1,0 +1,139 @@
+"""Making MP4 files, from pixels or from the packets of others. The bytes depend on the input alone."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from episodio.codecs.video.column import new_packet
+from episodio.codecs.video.track import Span, opened_stream
+from episodio.model.errors import UsageError, blame, unknown_name
+
+DEFAULT_CRF = 30
+SMALLEST_AV1 = 32  # Some releases of SVT-AV1 kill the process on smaller frames.
+_SMALLEST_HEVC = 16
+_ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
+_ALIASES = {"h265": "hevc", **{encoder: codec for codec, encoder in _ENCODERS.items()}}
+CODECS = tuple(_ENCODERS)
+
+
+def codec_named(name: str) -> str:
+    codec = _ALIASES.get(name.lower(), name.lower())
+    if codec not in CODECS:
+        raise unknown_name("video codec", name, CODECS)
+    return codec
+
+
+def frame_rate(fps: float) -> Fraction:
+    return Fraction(fps).limit_denominator(10_000)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How frames of one size are encoded."""
+
+    height: int
+    width: int
+    codec: str = "h264"
+    crf: int | None = DEFAULT_CRF  # None is exact RGB, which only H.264 offers.
+    keyframe_interval: int = 2
+
+    def __post_init__(self) -> None:
+        lowest, highest = (1, 63) if self.codec == "av1" else (0, 51)
+        if self.crf is not None and not lowest <= self.crf <= highest:
+            raise UsageError(f"--crf for {self.codec} goes from {lowest} to {highest}, not {self.crf}.")
+        smallest = {"av1": SMALLEST_AV1, "hevc": _SMALLEST_HEVC}.get(self.codec, 1)
+        if min(self.height, self.width) < smallest:
+            raise UsageError(
+                f"{self.codec} needs frames of at least {smallest}x{smallest}, and these are "
+                f"{self.width}x{self.height}. Use --video-codec h264 or --images frames."
+            )
+
+    @property
+    def pixel_format(self) -> str:
+        """As a decoder reports it."""
+        if self.crf is None:
+            return "gbrp"
+        return "yuv444p" if self.codec != "av1" and (self.height % 2 or self.width % 2) else "yuv420p"
+
+    @property
+    def options(self) -> dict[str, str]:
+        """One thread each: the pipeline's workers fill the cores, and x264's bytes change with its thread count."""
+        quality = {"qp": "0"} if self.crf is None else {"crf": str(self.crf)}
+        own = {
+            "av1": {"preset": "12", "svtav1-params": "lp=1"},
+            "h264": {},
+            "hevc": {"x265-params": "log-level=none:pools=none:frame-threads=1:info=0:open-gop=0:bframes=0"},
+        }
+        return {"g": str(self.keyframe_interval), "threads": "1", **quality, **own[self.codec]}
+
+
+@contextmanager
+def _new_file(target: Path | BinaryIO) -> Iterator[Any]:
+    import av
+
+    name = str(target.absolute()) if isinstance(target, Path) else target
+    with av.open(name, "w", format="mp4", container_options={"fflags": "+bitexact"}) as container:
+        yield container
+
+
+def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: float, encoding: Encoding) -> None:
+    """`frames` are uint8 RGB, channels last."""
+    import av
+    from av.video.reformatter import VideoReformatter
+
+    os.environ.setdefault("SVT_LOG", "1")  # Errors only: it prints a banner for each episode otherwise.
+    is_exact, reformatter = encoding.crf is None, VideoReformatter()
+    with _new_file(target) as container:
+        encoder = "libx264rgb" if is_exact else _ENCODERS[encoding.codec]
+        stream = container.add_stream(encoder, frame_rate(fps), encoding.options)
+        stream.height, stream.width = encoding.height, encoding.width
+        stream.pix_fmt = "rgb24" if is_exact else encoding.pixel_format
+        for number, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
+            frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
+
+
+def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | None = None) -> None:
+    """Joins clean cuts of equal streams. Times are made from frame numbers, so they never drift.
+
+    `delay` is the greatest `reorder_delay` of the spans. Without it, they are all held at once.
+    """
+    if delay is None:
+        spans = list(spans)
+        delay = max(map(reorder_delay, spans))
+    tick, written, stream = 1 / frame_rate(fps), 0, None
+    with _new_file(target) as container:
+        for span in spans:
+            track, (first, stop) = span.track, _packet_range(span)
+            if stream is None:
+                with blame(""), opened_stream(track.path) as template:
+                    stream = container.add_stream_from_template(template, opaque=True)
+                stream.time_base = Fraction(1, tick.denominator)
+            shown: Sequence[int] = (track.frame_of[first:stop] - span.start + written).tolist()
+            keys = track.packets["is_key"][first:stop].tolist()
+            for payload, frame, is_key in zip(track.payloads(first, stop), shown, keys, strict=True):
+                packet = new_packet(payload)
+                packet.stream, packet.time_base, packet.is_keyframe = stream, tick, is_key
+                packet.pts, packet.dts, packet.duration = frame, written - delay, 1
+                container.mux_one(packet)
+                written += 1
+
+
+def _packet_range(span: Span) -> tuple[int, int]:
+    first = int(span.track.packet_of[span.start])
+    return first, first + span.stop - span.start
+
+
+def reorder_delay(span: Span) -> int:
+    """By how many frames decoding must run ahead of showing."""
+    first, stop = _packet_range(span)
+    return int((np.arange(span.start, span.stop) - span.track.frame_of[first:stop]).max())
