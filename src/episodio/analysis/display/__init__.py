@@ -1,0 +1,1 @@
+"""What the report and the preview both show of an episode."""

@@ -1,0 +1,52 @@
+"""The numbers of an episode that are worth a plot: action, state and reward."""
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from episodio.model.columns import windows
+from episodio.model.episode import Episode
+from episodio.model.schema import ACTION_SIDE, Field, Role, Schema
+
+MOST_DIMENSIONS = 64
+_MOST_FIELDS_A_ROLE = 6
+
+
+class Signal(NamedTuple):
+    key: str
+    names: list[str]  # Of the dimensions that are shown.
+    dimensions: int  # Of the field.
+    values: np.ndarray  # Rows by shown dimensions, float32; NaN where a row holds only a filler.
+
+
+def is_plottable(spec: Field) -> bool:
+    return spec.is_numeric and not spec.image and np.dtype(spec.dtype).kind in "biuf" and 0 not in spec.shape
+
+
+def shown_signals(schema: Schema) -> list[str]:
+    def having(role: Role | None) -> list[str]:
+        return [key for key, spec in schema.with_role(role).items() if is_plottable(spec)][:_MOST_FIELDS_A_ROLE]
+
+    # robomimic's "states", for one, has no role.
+    unnamed = [key for key in having(None) if schema.fields[key].shape not in ((), (1,))]
+    return [*having(Role.ACTION), *(having(Role.OBSERVATION) or unnamed), *having(Role.REWARD)] or having(None)
+
+
+def dimension_names(spec: Field) -> list[str]:
+    count = prod(spec.fixed_shape)
+    names = spec.names if spec.names and len(spec.names) == count else range(count)
+    return [str(name) for name in names[:MOST_DIMENSIONS]]
+
+
+def signals_of(episode: Episode, schema: Schema, rows: np.ndarray) -> list[Signal]:
+    real = range(len(episode))[schema.alignment.transition_rows]
+    signals = []
+    for key in shown_signals(schema):
+        spec, parts = schema.fields[key], windows(episode.columns[key][rows])
+        with np.errstate(over="ignore"):
+            values = np.concatenate([part.reshape(len(part), -1)[:, :MOST_DIMENSIONS].astype("<f4") for part in parts])
+        if spec.role in ACTION_SIDE:
+            values[(rows < real.start) | (rows >= real.stop)] = np.nan
+        signals.append(Signal(key, dimension_names(spec), prod(spec.fixed_shape), values))
+    return signals

@@ -1,0 +1,1 @@
+"""A GIF, a video or a contact sheet of chosen episodes."""
