@@ -1,0 +1,131 @@
+"""The base of writers that give each episode an HDF5 group: workers compress, and one assembler copies."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodio.containers.hdf5_entries import Entry, EntryFile, load_entries, save_entries, value_entry
+from episodio.formats.contract import fitting
+from episodio.formats.contract.group_reading import HELD_AS_JSON
+from episodio.formats.contract.writer import Batch, Writer
+from episodio.model.episode import Episode
+from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import Field, Role, Schema
+from episodio.model.table import EpisodeRef
+from episodio.model.view import Step, View
+from episodio.storage.durability import start_writeback
+from episodio.storage.workspace import Workspace
+from episodio.transforms import fields
+
+
+class GroupWriter(Writer):
+    stores_metadata = True
+
+    @property
+    @abstractmethod
+    def file_name(self) -> str: ...
+
+    @abstractmethod
+    def episode_entries(self, number: int, episode: Episode) -> Iterator[Entry]: ...
+
+    @abstractmethod
+    def receipt(self, refs: Iterable[EpisodeRef], rows: int) -> dict[str, Any]:
+        """What the end of the file needs to know of a batch."""
+
+    def first_entries(self) -> Iterable[Entry]:
+        return ()
+
+    def last_entries(self, receipts: list[Any]) -> Iterable[Entry]:
+        return ()
+
+    def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
+        name, rows = f"groups-{batch.number}", 0
+        with work.part(name) as path, path.open("wb") as part:
+            for position, episode in enumerate(episodes):
+                entries = self.episode_entries(batch.first_episode + position, episode)
+                save_entries(located(entries, batch.view, position), part)
+                rows += len(episode)
+        return {"part": name, **self.receipt(batch.view.table, rows)}
+
+    @property
+    def follows_encoding(self) -> bool:
+        return True
+
+    def follow(self, receipts: Iterable[Any], work: Workspace) -> None:
+        seen = []
+        with work.output(self.file_name) as path, EntryFile(Path(path)) as file:
+            file.add(self.first_entries())
+            for receipt in receipts:
+                with work.open_part(receipt["part"]) as part:
+                    file.add(load_entries(part))
+                start_writeback(path)
+                seen.append(receipt)
+            file.add(self.last_entries(seen))
+
+
+def located(entries: Iterator[Entry], view: View, position: int) -> Iterator[Entry]:
+    """Names the source's episode in errors. Those of writing arise in the consumer, and stay what they are."""
+    with blame(view.locate(position)):
+        yield from entries
+
+
+def fit_groups(view: View, format: str, reserved: Collection[str]) -> View:
+    """The last step of `adapt`. `reserved` are the attributes that the format fills in itself."""
+    view = fields.rename(view, {}, {key: f"episode/{key}" for key in reserved if key in view.schema.attributes})
+    fitting.require_distinct_paths(view)
+    for key in (*view.schema.fields, *view.schema.attributes):
+        if not key.isprintable() or any(part in ("", ".") for part in key.split("/")):
+            raise UsageError(f"{format} cannot hold the name {key!r}. Change it with --rename.")
+    return view
+
+
+def attribute_entries(episode: Episode, specs: Mapping[str, Field], kind: str = "attribute") -> Iterator[Entry]:
+    for key, spec in specs.items():
+        value = episode.attributes[key]
+        if spec.hints.get(HELD_AS_JSON):
+            value = json.loads(value)
+        elif spec.is_numeric:
+            value = np.asarray(value, spec.dtype)
+        if value is not None:
+            yield value_entry(kind, key, plain(value))
+
+
+def plain(value: Any) -> Any:
+    """As HDF5 can hold it: what is neither text nor an array becomes JSON."""
+    if isinstance(value, str | bytes | np.ndarray | np.generic):
+        return value
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        return json.dumps(value, default=str)
+    return values if values.dtype != object else json.dumps(value, default=str)
+
+
+def without_filler(view: View) -> View:
+    """For a writer that leaves out the action and reward of each final row: says so where they are not blank."""
+    return view.then(Step(view.schema, _FillerCheck(view.schema)))
+
+
+class _FillerCheck:
+    def __init__(self, schema: Schema) -> None:
+        numeric = (key for key, spec in schema.with_role(Role.ACTION, Role.REWARD).items() if spec.is_numeric)
+        self._origins, self._is_guess = {key: schema.origin_of(key) for key in numeric}, schema.alignment_guessed
+
+    def __call__(self, episode: Episode) -> Episode:
+        if not len(episode):
+            raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
+        for key, origin in self._origins.items():
+            if not np.asarray(episode.columns[key][-1:]).any():
+                continue
+            if self._is_guess:
+                raise DataError(
+                    f"field {origin} has a real value in its last row, where earlier episodes have filler. "
+                    "Say which is right with --last-row real or --last-row filler."
+                )
+            episode = episode.remarking(Note(Kind.LOSS, origin, "its filler row is not zero, and is dropped"))
+        return episode

@@ -1,0 +1,167 @@
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from episodio.containers import hdf5
+from episodio.formats.contract import group_reading as groups
+from episodio.formats.contract.group_reading import member
+from episodio.formats.contract.reader import Reader
+from episodio.formats.robomimic import libero
+from episodio.formats.robomimic.masks import read_masks
+from episodio.model.episode import Ending, Episode, ending_from_flags
+from episodio.model.errors import DataError, blame
+from episodio.model.limits import require_within
+from episodio.model.manifest import Manifest
+from episodio.model.notes import Kind, Note
+from episodio.model.options import ReadOptions
+from episodio.model.roles import infer_field
+from episodio.model.schema import TEXT, Alignment, Field, Role, Schema
+from episodio.model.table import UNKNOWN_LENGTH, EpisodeRef, EpisodeTable
+from episodio.model.view import View
+from episodio.storage.files import natural_key
+from episodio.storage.handles import Recent
+
+OWN_METADATA = ("total", "num_demos", "fps", libero.TIMING)
+LENGTH = "num_samples"
+AS_DATASET = "dataset"  # The hint on a per-episode value that is not an HDF5 attribute.
+_PER_STEP = ("actions", "rewards", "dones", "states", "obs", "next_obs", "action_dict")
+_PER_DEMO = ("initial_state", "src_demo_inds", "src_demo_labels")
+_DEMO = re.compile(r"(demo|episode)_\d+")
+
+
+class RobomimicReader(Reader):
+    format = "robomimic"
+
+    def __init__(self, path: Path, schema: Schema, per_demo: Collection[str], task: str | None) -> None:
+        super().__init__(path)
+        self._schema, self._per_demo, self._task, self._open = schema, per_demo, task, Recent(1)
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        if not hdf5.is_hdf5(path):
+            return False
+        with hdf5.open_hdf5(path) as file, blame(path):
+            data = member(file, "data") if "data" in file else None
+            return data is not None and hdf5.is_group(data) and any(map(_DEMO.fullmatch, data))
+
+    @classmethod
+    def files(cls, path: Path) -> list[Path]:
+        return [path]
+
+    @classmethod
+    def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
+        with hdf5.open_hdf5(path) as file, blame(path):
+            data = member(file, "data")
+            stored, demos = groups.attributes_of(data), sorted(data, key=natural_key)
+            known = manifest.schema.attributes if manifest else ()
+            fields, per_demo = groups.first_sound(
+                partial(_fields, path, data, *demo, known) for demo in enumerate(demos)
+            )
+            survey = groups.AttributeSurvey()
+            refs = [_scan(path, data, number, demo, per_demo, survey) for number, demo in enumerate(demos)]
+            splits, others, notes = read_masks(file, demos, set(manifest.splits if manifest else ()))
+            task = None if any(spec.role is Role.TASK for spec in fields.values()) else libero.instruction(stored)
+        if task is not None and not manifest:
+            fields[libero.TASK] = Field(TEXT, role=Role.TASK)
+        is_late = libero.is_libero(stored) and options.last_row != "real"
+        is_late = is_late and (not manifest or manifest.schema.alignment is Alignment.FINAL_ROW)
+        attributes = survey.fields()
+        attributes |= {
+            key: groups.hinted(attributes[key], cls.format, AS_DATASET) for key in per_demo & set(attributes)
+        }
+        alignment = Alignment.FINAL_ROW if is_late else Alignment.TRANSITIONS
+        reader = cls(path, Schema(fields, attributes, alignment), per_demo, None if manifest else task)
+        schema = replace(
+            reader._schema,
+            fps=_rate(stored),
+            metadata={key: value for key, value in stored.items() if key not in OWN_METADATA},
+            hints={cls.format: "libero"} if libero.is_libero(stored) else {},
+        )
+        lengths = [ref.length + (is_late and ref.length > 0) for ref in refs]
+        table = EpisodeTable.of_refs(refs).updated(split=splits, detail=others, length=lengths)
+        return View.of(reader, schema, table, [*notes, *survey.notes(), *_dialect_notes(path, schema)])
+
+    def read(self, ref: EpisodeRef) -> Episode:
+        data = self._open.get("", lambda: member(hdf5.open_hdf5(self.path), "data"))
+        demo, schema = member(data, ref.name), self._schema
+        datasets, attributes = dict(hdf5.datasets(demo)), groups.attributes_of(demo)
+        attributes |= {key: groups.value_of(datasets.pop(key)) for key in self._per_demo if key in datasets}
+        columns = {key: groups.column_of(key, dataset) for key, dataset in datasets.items()}
+        rows = int(attributes.pop(LENGTH, len(next(iter(columns.values()), ()))))
+        for key, column in columns.items():
+            if len(column) != rows:
+                raise DataError(f"field {key} has {len(column)} rows, but the demo has {rows}. Leave the episode out.")
+        if self._task is not None:
+            columns[libero.TASK] = np.full(rows, self._task, object)
+        if schema.alignment is Alignment.FINAL_ROW and rows:
+            columns = {k: libero.with_extra_row(k, schema.fields.get(k), column) for k, column in columns.items()}
+        # `dones` marks success, the last row or both, and the file does not say which.
+        ending = Ending.TERMINATED if attributes.get("success") is np.True_ else ending_from_flags(columns, schema)
+        return Episode(columns, groups.as_surveyed(attributes, schema.attributes), ending)
+
+
+def _fields(path: Path, data: Any, number: int, name: str, known: Collection[str]) -> tuple[dict[str, Field], set[str]]:
+    """The columns, and the datasets that hold one value for the whole demo."""
+    with blame(f"{path}, episode {number} ({name})"):
+        demo = member(data, name)
+        datasets = dict(hdf5.datasets(demo))
+        rows = int(demo.attrs[LENGTH]) if LENGTH in demo.attrs else len(datasets.get("actions", ()))
+
+        def is_per_demo(key: str, shape: tuple[int, ...]) -> bool:
+            root = key.partition("/")[0]
+            is_far_off = not shape or (root not in _PER_STEP and rows > 0 and abs(shape[0] - rows) > 1)
+            return is_far_off or root in _PER_DEMO or (key in known and key not in demo.attrs)
+
+        per_demo = {key for key, dataset in datasets.items() if is_per_demo(key, dataset.shape)}
+        fields = {key: _field(key, hdf5.field_of(dataset)) for key, dataset in datasets.items() if key not in per_demo}
+        if not fields:
+            raise DataError("it holds no array with a row for each step.")
+    return fields, per_demo
+
+
+def _field(key: str, spec: Field) -> Field:
+    spec = infer_field(key, spec, unnamed=None)
+    if spec.image and spec.role:
+        return replace(spec, label=re.sub(r"(?<=.)_(image|rgb)$", "", spec.label))
+    return spec
+
+
+def _scan(
+    path: Path, data: Any, number: int, name: str, per_demo: Collection[str], survey: groups.AttributeSurvey
+) -> EpisodeRef:
+    try:
+        with blame(f"{path}, episode {number} ({name})"):
+            demo = member(data, name)
+            values = groups.attributes_of(demo)
+            length = int(values.pop(LENGTH, UNKNOWN_LENGTH))
+            require_within("steps", length)
+            if per_demo:
+                values |= {key: groups.value_of(dataset) for key, dataset in hdf5.datasets(demo) if key in per_demo}
+            survey.add(values)
+        return EpisodeRef(name=name, length=max(length, UNKNOWN_LENGTH))
+    except DataError as error:
+        return EpisodeRef(name=name, problem=error)
+
+
+def _rate(stored: Mapping[str, Any]) -> float | None:
+    """Ours if it is there, since robosuite's no longer holds after --stride."""
+    try:
+        rate = float(stored["fps"] if "fps" in stored else json.loads(stored["env_args"])["env_kwargs"]["control_freq"])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return rate if 0 < rate < np.inf else None
+
+
+def _dialect_notes(path: Path, schema: Schema) -> list[Note]:
+    notes = libero.timing_notes(schema.fields) if schema.alignment is Alignment.FINAL_ROW else []
+    if schema.hints and schema.cameras():
+        notes.append(Note(Kind.INFO, "", f"{path}: LIBERO stores its frames upside down; --flip turns them"))
+    if any(key.startswith("initial_state/") for key in schema.attributes):
+        notes.append(Note(Kind.INFO, "", f"{path}: in Isaac Lab's files, `states` holds the state after each action"))
+    return notes
