@@ -15,6 +15,8 @@ from episodio.model.errors import DataError, blame, listing
 from episodio.model.notes import Kind
 from episodio.model.view import View
 
+CHECK_VERSION = 1
+
 
 @dataclass(frozen=True)
 class Finding:

@@ -151,4 +151,6 @@ class _Camera:
             yield Defect("warning", "black-camera", key, "has black frames", detail)
         if len(self.longest) >= max(_FEWEST_FROZEN, length / 4):
             detail = f"steps {self.longest[0]} to {self.longest[-1]} of {length}"
-            yield Defect("warning", "frozen-camera", key, "shows one picture for a quarter of the episode or more", detail)
+            yield Defect(
+                "warning", "frozen-camera", key, "shows one picture for a quarter of the episode or more", detail
+            )

@@ -13,9 +13,7 @@ T = TypeVar("T")
 _WAVE = 32  # Tasks a worker, after which the slowest is waited for, so that results cannot pile up behind it.
 
 
-def in_order(
-    views: list[View], task: Callable[..., T], workers: Workers, console: Console, verb: str
-) -> Iterator[T]:
+def in_order(views: list[View], task: Callable[..., T], workers: Workers, console: Console, verb: str) -> Iterator[T]:
     """The results of `task` on each run of episodes. It gets the same run of each view, and is picklable."""
     total = len(views[0])
     size = min(most_episodes(total), 256)

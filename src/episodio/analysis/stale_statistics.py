@@ -25,4 +25,4 @@ def _stale_caches(view: View) -> Iterator[str]:
             yield str(error)
             continue
         if isinstance(stored, dict) and (count := stored.get("num_trajectories", len(view))) != len(view):
-            yield f"{file} describes {count} episodes, but the dataset has {len(view)}. Delete it to have it made again."
+            yield f"{file} describes {count} episodes, but the dataset has {len(view)}. Delete the file."

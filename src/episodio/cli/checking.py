@@ -1,7 +1,72 @@
 """check and stats."""
 
+from collections.abc import Iterator
 from typing import Any
+
+import episodio
+from episodio.cli import flags
+from episodio.cli.output import show, show_json, show_table
+from episodio.cli.selecting import add_selection_flags
+
+_COLUMNS = ("mean", "std", "min", "q01", "q50", "q99", "max")
+_MOST_DIMENSIONS = 64
 
 
 def add_commands(commands: Any) -> None:
-    pass
+    check = flags.add_command(
+        commands, "check", _check, "find damage, and defects that spoil training", "bridge/", "bridge/ --strict --json"
+    )
+    check.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
+    stats = flags.add_command(
+        commands, "stats", _stats, "compute normalisation statistics", "bridge/", "bridge/ -o statistics.json"
+    )
+    several = {"action": "extend", "nargs": "+", "metavar": "FIELD"}
+    stats.add_argument("--keep", **several, help="only these fields, groups or patterns; cameras by channel")
+    stats.add_argument("-o", "--output", metavar="FILE.json", help="save in the form that OpenVLA and Octo accept")
+    stats.add_argument("--action", **several, help="the fields of the file's action, in order")
+    stats.add_argument("--proprio", **several, help="the fields of the file's proprio, in order")
+    stats.add_argument("--overwrite", action="store_true", help="replace FILE.json")
+    for parser in (check, stats):
+        parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
+        flags.add_json_flag(parser)
+        add_selection_flags(parser)
+        flags.add_reading_flags(parser)
+        flags.add_running_flags(parser)
+
+
+def _check(as_json: bool, **options: Any) -> int:
+    result = episodio.check(**options)
+    if as_json:
+        show_json(result)
+    else:
+        for finding in result["findings"]:
+            show(f"{finding['level']}: {finding['message']}")
+        episodes, errors, warnings = (_counted(result[f"{noun}s"], noun) for noun in ("episode", "error", "warning"))
+        show(f"Checked {episodes}: {errors}, {warnings}.")
+    return int(not result["ok"])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _stats(as_json: bool, **options: Any) -> None:
+    statistics = episodio.stats(**options)
+    size = f"{_counted(statistics['episodes'], 'episode')} ({_counted(statistics['steps'], 'step')})"
+    if as_json:
+        show_json(statistics)
+    elif "output" in options:
+        show(f"Wrote the statistics of {size} to {options['output']}.")
+    else:
+        features = statistics["features"]
+        show_table(["field", *_COLUMNS], (row for key, feature in features.items() for row in _rows(key, feature)))
+        error = max((feature["rank_error"] for feature in features.values()), default=0)
+        show(f"{size}. " + (f"Quantiles are within {error:.2g} in rank." if error else "Quantiles are exact."))
+
+
+def _rows(key: str, feature: dict[str, Any]) -> Iterator[list[Any]]:
+    size = len(feature["mean"])
+    for at, name in enumerate((feature["names"] or range(size))[:_MOST_DIMENSIONS]):
+        yield [key if size == 1 else f"{key}[{name}]", *(feature[column][at] for column in _COLUMNS)]
+    if size > _MOST_DIMENSIONS:
+        yield [f"{key}: {size - _MOST_DIMENSIONS} more in --json", *[None] * len(_COLUMNS)]

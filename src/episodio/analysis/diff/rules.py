@@ -1,0 +1,132 @@
+"""Settling, from the two schemas and their manifests, what is compared and what counts as a difference."""
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from episodio.analysis.diff.episodes import SIDES, Mismatch, Rule, Rules
+from episodio.analysis.diff.frames import TOLERANCE
+from episodio.analysis.diff.lineage import Lineage
+from episodio.analysis.diff.pairing import Pair, Place, pair_fields
+from episodio.analysis.diff.values import shape_problem
+from episodio.model.notes import Kind
+from episodio.model.schema import FLAGS, TEXT, Role, Schema
+
+# Formats add these of their own accord, to number and bound their rows.
+_BOOKKEEPING = re.compile(r"(.*/)?(timestamp|index|(frame|episode|task)_index|step_type|(next\.)?dones?)")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """`lineages`: for each side, the record of its making from the other, if it has one."""
+
+    lineages: tuple[Lineage | None, Lineage | None] = (None, None)
+    tolerance: float = TOLERANCE
+    ignored: Collection[str] = ()
+    names: Mapping[str, str] = field(default_factory=dict)
+    is_strict: bool = False  # B was just made from A, so whatever its notes do not own up to is a fault.
+
+    def said(self, pair: Pair, kind: Kind) -> int | None:
+        """The side whose making has such a note on the pair."""
+        for side, source in ((1, pair.a), (0, pair.b)):
+            lineage, made = self.lineages[side], (pair.a, pair.b)[side]
+            if lineage and any(lineage.said(name, kind) for name in (source.name, source.key, made.key)):
+                return side
+        return None
+
+
+def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mismatch], list[str]]:
+    """The rules for each episode, the differences that the schemas show, and notes on what is not compared."""
+    pairs, lone = pair_fields(schemas, terms.lineages, terms.names)
+    lone = [place for place in lone if place.key not in terms.ignored]
+    is_one_format = schemas[0].format == schemas[1].format
+    rules, mismatches, notes = Rules([], [], [], is_one_format), [], []
+    for pair in pairs:
+        if pair.a.key in terms.ignored or pair.b.key in terms.ignored:
+            continue
+        if pair.is_guess:
+            notes.append(f"{pair}: paired by role and size alone")
+        if problem := shape_problem(pair.a, pair.b):
+            mismatches.append(Mismatch("field", str(pair), None, problem))
+        elif pair.a.spec.role in FLAGS and _is_corrected(pair, terms):
+            notes.append(f"{pair}: not compared, as the conversion made it mark each episode's bounds")
+        else:
+            rules.paired.append(_rule(pair, lone, terms))
+    followed = [later for rule in rules.paired for later in rule.later if later]
+    for place in lone:
+        if any(place.side == later.side and place.key == later.key for later in followed):
+            continue
+        if why := _excuse(place, terms, is_one_format):
+            notes.append(f"{place}: only {SIDES[place.side]} has it ({why})")
+            if place.spec.role is Role.TERMINAL and _is_made(place, terms):
+                rules.made_terminals.append(place)
+        elif place.spec.role in (Role.REWARD, Role.TASK) and not (terms.is_strict or place.spec.is_ragged):
+            rules.blank.append(place)
+        else:
+            mismatches.append(Mismatch("field", str(place), None, f"only {SIDES[place.side]} has it"))
+    rates = [schema.fps for schema in schemas]
+    if rates[0] and rates[1] and abs(rates[0] / rates[1] - 1) > 1e-6:
+        mismatches.append(Mismatch("fps", "", None, f"{rates[0]:g} frames a second against {rates[1]:g}"))
+    if not rules.paired:
+        mismatches.append(Mismatch("field", "", None, "no field could be compared"))
+    return rules, mismatches, notes
+
+
+def _is_corrected(pair: Pair, terms: Terms) -> bool:
+    return pair.a.spec.role is not Role.TERMINAL and terms.said(pair, Kind.INVENTED) is not None
+
+
+def _rule(pair: Pair, lone: list[Place], terms: Terms) -> Rule:
+    specs, lost = (pair.a.spec, pair.b.spec), terms.said(pair, Kind.LOSS) is not None
+    is_lossy = all(spec.image for spec in specs) and any(spec.lossy for spec in specs)
+    later = _later(pair.a, pair.b, lone), _later(pair.b, pair.a, lone)
+    dropped = (
+        place and (lineage := terms.lineages[1 - place.side]) and lineage.said(place.name, Kind.LOSS) for place in later
+    )
+    return Rule(
+        pair,
+        tolerance=terms.tolerance if is_lossy and (lost or not terms.is_strict) else 0,
+        may_round=lost or not terms.is_strict,
+        may_vary=lost and pair.a.is_attribute != pair.b.is_attribute,
+        filled_side=terms.said(pair, Kind.INVENTED) if specs[0].dtype == TEXT else None,
+        later=later,
+        later_is_dropped=any(dropped),
+    )
+
+
+def _later(place: Place, partner: Place, lone: list[Place]) -> Place | None:
+    """The field that holds this observation one step later, if the other side has none."""
+    if Role.OBSERVATION not in (place.spec.role, partner.spec.role):
+        return None
+    for other in lone:
+        is_next = other.side == place.side and other.spec.role is Role.NEXT_OBSERVATION and other.span is None
+        if is_next and (other.spec.label, str(other.spec)) == (place.spec.label, str(place.spec)):
+            return other
+    return None
+
+
+def _is_made(place: Place, terms: Terms) -> bool:
+    lineage = terms.lineages[place.side]
+    if lineage is None or place.span is not None:
+        return False
+    return not lineage.origins.get((place.key, place.is_attribute))
+
+
+def _excuse(place: Place, terms: Terms, is_one_format: bool) -> str | None:
+    """Why it is no difference that only one side has this."""
+    theirs = terms.lineages[1 - place.side]
+    if theirs and (why := theirs.why_dropped(place.name)):
+        return f"the conversion noted: {why}"
+    if _is_made(place, terms):
+        return "the conversion added it"
+    if 0 in place.spec.shape:
+        return "it is empty"
+    if is_one_format and not (place.spec.role in FLAGS or _BOOKKEEPING.fullmatch(place.key)):
+        return None
+    if place.spec.role in FLAGS:
+        return "lengths and endings are compared instead"
+    if terms.is_strict and place.side == 0:
+        return None
+    if place.spec.role is Role.DISCOUNT and theirs is None:
+        return "most formats have no discount"
+    return "it numbers or bounds the rows" if _BOOKKEEPING.fullmatch(place.key) else None
