@@ -1,6 +1,7 @@
 """Single pictures. Arrays are RGB or RGBA, channels last."""
 
 import io
+import struct
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from episodio.model.errors import DataError, UsageError
+from episodio.model.limits import require_within
 
 JPEG_QUALITY = 95
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
+_EXR_WINDOW = b"dataWindow\0box2i\0\x10\0\0\0"
 _SIGNATURES = {b"\xff\xd8": "jpeg", b"\x89PNG": "png", b"v/1\x01": "exr", b"II*\0": "tiff", b"MM\0*": "tiff"}
 
 
@@ -41,10 +44,19 @@ def sniff(payload: bytes) -> str:
 
 def picture_size(payload: bytes) -> tuple[int, int]:
     """Height and width, from the header alone."""
-    from PIL import Image
+    codec = sniff(payload)
+    if codec == "png":
+        width, height = struct.unpack_from(">II", payload, 16)
+    elif codec == "exr":
+        left, top, right, bottom = struct.unpack_from("<4i", payload, payload.index(_EXR_WINDOW) + len(_EXR_WINDOW))
+        width, height = right - left + 1, bottom - top + 1
+    else:
+        from PIL import Image
 
-    with Image.open(io.BytesIO(payload), formats=("JPEG", "PNG", "TIFF")) as picture:
-        return picture.height, picture.width
+        with Image.open(io.BytesIO(payload), formats=("JPEG", "TIFF")) as picture:
+            width, height = picture.size
+    require_within("pixels", height * width)
+    return height, width
 
 
 def require_whole(payload: bytes) -> str:
@@ -52,16 +64,19 @@ def require_whole(payload: bytes) -> str:
     codec = sniff(payload)
     if codec == "jpeg" and not payload.endswith(_JPEG_END) and payload.rfind(_JPEG_END) < payload.rfind(_JPEG_SCAN):
         raise DataError("a JPEG frame is cut short. Restore the file from a good copy.")
+    if codec == "png" and payload.rfind(b"IEND") < 0:
+        raise DataError("a PNG frame is cut short. Restore the file from a good copy.")
     return codec
 
 
 def decode(payload: bytes, channels: int | None = None, swapped: bool = False) -> np.ndarray:
     """Pixels as (H, W, C), with `channels` as TensorFlow gives them. A `swapped` file has red and blue exchanged."""
     codec = require_whole(payload)
-    if codec == "exr":
-        return np.atleast_3d(imagecodecs("Reading EXR depth").exr_decode(payload))
     if codec == "jpeg":
         return _decode_jpeg(payload, channels or 3, swapped)
+    picture_size(payload)  # Refuses one that is over the limit.
+    if codec == "exr":
+        return np.atleast_3d(imagecodecs("Reading EXR depth").exr_decode(payload))
     cv2 = opencv()
     pixels = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
@@ -76,6 +91,8 @@ def _decode_jpeg(payload: bytes, channels: int, swapped: bool) -> np.ndarray:
 
     space = "GRAY" if channels == 1 else "BGR" if swapped else "RGB"
     try:
+        height, width, *_ = simplejpeg.decode_jpeg_header(payload, strict=False)
+        require_within("pixels", height * width)
         pixels = simplejpeg.decode_jpeg(payload, space, strict=True)
     except ValueError as error:
         if "extraneous bytes" not in str(error):  # Many webcams pad their frames so, harmlessly.

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from episodio.model.columns import LazyColumn, pick
+from episodio.model.limits import require_within
 from episodio.storage.handles import Recent
 
 _BLOCK_BYTES = 1 << 20
@@ -19,8 +20,10 @@ class BlockedArray:
     def __init__(
         self, read: Callable[[int, int], np.ndarray], shape: Sequence[int], dtype: Any, chunk_rows: int = 1
     ) -> None:
+        self._chunk_rows = chunk_rows
         self._read, self.shape, self.dtype = read, tuple(shape), np.dtype(dtype)
         chunk_bytes = max(1, chunk_rows * prod(shape[1:]) * self.dtype.itemsize)
+        require_within("array", min(chunk_rows, shape[0]) * (chunk_bytes // chunk_rows))
         chunks = max(1, _BLOCK_BYTES // chunk_bytes)
         self.block_rows = chunk_rows * chunks
         self._blocks = Recent(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
@@ -35,6 +38,16 @@ class BlockedArray:
         return self._blocks.get(number, read)
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
+        try:
+            return self._from_blocks(rows)
+        except Exception:
+            if self.block_rows == self._chunk_rows:
+                raise
+        # The damaged chunk may be another episode's, which only shares a block with these rows.
+        start = int(rows.min()) // self._chunk_rows * self._chunk_rows
+        return self._read(start, int(rows.max()) + 1)[rows - start]
+
+    def _from_blocks(self, rows: np.ndarray) -> np.ndarray:
         numbers, within = np.divmod(rows, self.block_rows)
         if (numbers == numbers[0]).all():
             return pick(self.block(int(numbers[0])), within)
@@ -50,6 +63,7 @@ class BlockedArray:
 
 class BlockColumn(LazyColumn):
     def __init__(self, array: BlockedArray, start: int, length: int) -> None:
+        require_within("steps", length)
         super().__init__(length, array.shape[1:], array.dtype)
         self._array, self._start = array, start
 

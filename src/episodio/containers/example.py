@@ -1,6 +1,6 @@
 """tf.train.Example, through protobuf and a descriptor of our own."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -53,12 +53,12 @@ class Example:
         return list(self._features)
 
     def kind(self, key: str) -> ListKind | None:
+        if key not in self._features:
+            raise DataError(f"field {key} is missing from the record. Check that the files belong to this dataset.")
         return next((member.name for member, _ in self._features[key].ListFields()), None)
 
     def values(self, key: str, kind: ListKind) -> Sequence[Any]:
         """The stored list, not copied."""
-        if key not in self._features:
-            raise DataError(f"field {key} is missing from the record. Check that the files belong to this dataset.")
         if (found := self.kind(key)) not in (kind, None):
             raise DataError(f"field {key} is stored as a {found}, where a {kind} is declared. Correct the schema.")
         return getattr(self._features[key], kind).value
@@ -67,10 +67,12 @@ class Example:
         return np.array(self.values(key, kind), _DTYPES[kind])
 
 
-def serialise(features: Mapping[str, tuple[ListKind, Any]]) -> bytes:
+def serialise(features: Mapping[str, tuple[ListKind, Iterable[Any]]]) -> bytes:
+    """Each list comes in pieces, which are joined."""
     example = _example_class()()
-    for key, (kind, values) in features.items():
+    for key, (kind, pieces) in features.items():
         stored = getattr(example.features.feature.add(key=key).value, kind)
         stored.SetInParent()
-        stored.value.extend(values.tolist() if isinstance(values, np.ndarray) else values)
+        for values in pieces:
+            stored.value.extend(values.tolist() if isinstance(values, np.ndarray) else values)
     return example.SerializeToString()

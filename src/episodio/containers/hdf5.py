@@ -1,5 +1,6 @@
 """HDF5 files, through h5py."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import product
 from math import prod
@@ -13,10 +14,13 @@ from episodio.codecs.text import normalised, to_bytes
 from episodio.containers.blocks import BlockedArray
 from episodio.model.columns import objects
 from episodio.model.errors import DataError, blame
+from episodio.model.limits import require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
-from episodio.storage.files import has_suffix, leading_bytes
+from episodio.storage.files import has_suffix, is_remote, leading_bytes, open_file
+from episodio.storage.placeholders import blame_file
 
 SUFFIXES = (".hdf5", ".h5")
+_MOST_ALIASES = 8  # Names for one group.
 _STRIP_BYTES = 2048
 
 
@@ -26,10 +30,11 @@ def is_hdf5(path: Path) -> bool:
 
 
 def open_hdf5(path: Path) -> Any:
-    import h5py
+    """For reading. No name looked up in it, or in its groups, can lead outside the file's folder."""
+    from episodio.containers.hdf5_confined import ConfinedFile
 
-    with blame(path):
-        return h5py.File(path, "r", locking=False)
+    with blame_file(path):
+        return ConfinedFile(open_file(path) if is_remote(path) else path, path, open_hdf5)
 
 
 def create_hdf5(path: Path) -> Any:
@@ -51,16 +56,30 @@ def has_datasets(path: Path, *names: str) -> bool:
 
 def datasets(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every dataset below a group, under its slash-joined name."""
+    return _datasets(group, prefix, Counter())
+
+
+def _datasets(group: Any, prefix: str, visits: Counter[Any]) -> Iterator[tuple[str, Any]]:
     for name in group:
         node = group[name]
         if is_group(node):
-            yield from datasets(node, f"{prefix}{name}/")
-        else:
+            visits[node.id] += 1
+            if visits[node.id] > _MOST_ALIASES:
+                raise DataError(f"links lead to the group {name} over and over. Make the file again.")
+            yield from _datasets(node, f"{prefix}{name}/", visits)
+        elif hasattr(node, "shape"):  # Not a named type.
             yield prefix + name, node
+
+
+def whole(dataset: Any) -> Any:
+    require_within("array", dataset.nbytes)
+    return dataset[()]
 
 
 def field_of(dataset: Any) -> Field:
     """What one row holds."""
+    if dataset.dtype.kind == "V":
+        raise DataError(f"field {dataset.name.lstrip('/')} holds compound values. Save each member as a dataset.")
     return Field(dtype_name(dataset.dtype), dataset.shape[1:])
 
 

@@ -15,8 +15,10 @@ from episodio.codecs.text import normalised
 from episodio.containers import pickled_arrays, zip_archive
 from episodio.model.columns import Column, Deferred, windows
 from episodio.model.errors import DataError, blame
+from episodio.model.limits import require_within
 from episodio.model.schema import array_dtype, dtype_name
 from episodio.storage.files import open_file
+from episodio.storage.placeholders import blame_file
 
 
 class Header(NamedTuple):
@@ -33,8 +35,8 @@ class NpzFile:
         self.path = path
         self.headers: dict[str, Header] = {}
         self._members: dict[str, zipfile.ZipInfo] = {}
-        with blame(path), open_file(path) as file, zipfile.ZipFile(file) as archive:
-            for member in archive.infolist():
+        with blame_file(path), open_file(path) as file:
+            for member in zip_archive.directory(file):
                 key = member.filename.removesuffix(".npy")
                 with blame(f"{path}, field {key}"):
                     self.headers[key], self._members[key] = _read_header(file, member), member
@@ -63,6 +65,7 @@ class NpzFile:
 
     def column(self, key: str) -> Deferred:
         header = self.headers[key]
+        require_within("steps", header.shape[0])
         return Deferred(partial(self.array, key), header.shape, array_dtype(dtype_name(header.dtype)))
 
 
@@ -70,16 +73,21 @@ def _read_header(file: BinaryIO, member: zipfile.ZipInfo) -> Header:
     start = zip_archive.read_start(file, member, 128)
     width = 2 if start[npy.MAGIC_LEN - 2 :].startswith(b"\x01") else 4
     size = npy.MAGIC_LEN + width + int.from_bytes(start[npy.MAGIC_LEN :][:width], "little")
-    return _parse_header(
-        start[:size] if size <= len(start) else zip_archive.read_start(file, member, min(size, 1 << 16))
-    )
+    text = start[:size] if size <= len(start) else zip_archive.read_start(file, member, min(size, 1 << 16))
+    header = _parse_header(text)
+    if not header.dtype.hasobject and header.size + prod(header.shape) * header.dtype.itemsize != member.file_size:
+        raise DataError(f"its size does not fit its shape, {header.shape}. Restore the file from a good copy.")
+    return header
 
 
 @lru_cache(1024)  # Episodes repeat the same few headers, and parsing one costs more than reading it.
 def _parse_header(text: bytes) -> Header:
     stream = io.BytesIO(text)
     parse = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    return Header(*parse(stream), len(text))
+    header = Header(*parse(stream), len(text))
+    if min(header.shape, default=0) < 0:
+        raise DataError(f"its shape, {header.shape}, is damaged. Restore the file from a good copy.")
+    return header
 
 
 def write_npz(path: Path, arrays: Mapping[str, Column]) -> None:

@@ -1,32 +1,31 @@
 """Zarr format 2 stores, in a folder or a zip: JSON beside chunks that numcodecs encodes."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
-from functools import cache
 from itertools import product
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from episodio.codecs import images
 from episodio.codecs.text import normalised
-from episodio.containers import zip_archive
+from episodio.containers import zarr_codecs, zip_archive
 from episodio.containers.blocks import BlockedArray
+from episodio.containers.zarr_codecs import codec
 from episodio.model.errors import DataError, blame
+from episodio.model.limits import limit, require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
-from episodio.storage.files import entries, inside, relative_name, walk
+from episodio.storage.files import inside, natural_key, open_file, relative_name, walk
+from episodio.storage.placeholders import blame_file, placeholder_problem
 
 GROUP = json.dumps({"zarr_format": 2}).encode()
 COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
 _SAMPLE_BYTES, _WORTHWHILE = 1 << 14, 0.75
 _TEXT_FILTER = {"id": "vlen-utf8"}
-# Named one by one, because numcodecs also has codecs that unpickle.
-_SAFE_CODECS = re.compile(
-    "blosc|zlib|gzip|zstd|lz4|bz2|lzma|delta|shuffle|packbits|bitround|quantize|fixedscaleoffset|astype"
-    "|crc32|crc32c|adler32|fletcher32|vlen-utf8|vlen-bytes|imagecodecs_(jpegxl|jpeg2k|jpeg|png)"
-)
+_CHUNK_NAME = re.compile(r"[0-9]+([./][0-9]+)*")
 
 
 class Store:
@@ -34,7 +33,7 @@ class Store:
         self.path, self._prefix = path, ""
         self._members: dict[str, Any] | None = None
         if path.is_file():
-            with blame(path):
+            with blame_file(path):
                 self._members = zip_archive.members(path)
             # People zip the folder as often as its contents.
             groups = [name for name in self._members if name.rpartition("/")[2] in (".zgroup", "zarr.json")]
@@ -44,27 +43,40 @@ class Store:
         if self._members is not None:
             member = self._members.get(self._prefix + key)
             return member and zip_archive.read_member(self.path, member)
-        try:
-            return inside(self.path, key).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+        file = inside(self.path, key)
+        if not file.is_file():
             return None
+        with open_file(file) as stream:
+            return stream.read()
 
     def json(self, key: str) -> Any:
         with blame(self.path / key):
             return json.loads(self.get(key) or b"{}")
 
-    def arrays(self, group: str) -> list[str]:
-        """The arrays at any depth below a group, relative to it."""
-        if self._members is None:
-            return [relative_name(folder, self.path / group) for folder in _array_folders(self.path / group)]
-        pattern = re.compile(re.escape(f"{self._prefix}{group}/") + r"(.+)/\.zarray")
-        return sorted(match[1] for name in self._members if (match := pattern.fullmatch(name)))
+    def arrays(self, group: str) -> dict[str, set[str]]:
+        """The arrays at any depth below a group, relative to it, each with the names of the chunks that are stored."""
+        names = self._names(group)
+        keys = (name.removesuffix("/.zarray") for name in names if name.endswith("/.zarray"))
+        arrays: dict[str, set[str]] = {key: set() for key in sorted(keys, key=natural_key)}
+        for name in names:
+            key, _, chunk = name.rpartition("/")
+            if not (key and _CHUNK_NAME.fullmatch(chunk)):
+                continue
+            owner = key
+            while owner and owner not in arrays:
+                owner = owner.rpartition("/")[0]
+            if not owner:
+                raise DataError(f"{group}/{key} has chunks but no .zarray. Restore the store from a good copy.")
+            arrays[owner].add(name[len(owner) + 1 :])
+        return arrays
 
-
-def _array_folders(folder: Path) -> list[Path]:
-    if (folder / ".zarray").exists():
-        return [folder]
-    return [found for child in entries(folder)[1] for found in _array_folders(child)]
+    def _names(self, group: str) -> list[str]:
+        if self._members is not None:
+            prefix = f"{self._prefix}{group}/"
+            return [name.removeprefix(prefix) for name in self._members if name.startswith(prefix)]
+        root = self.path / group
+        found = ((relative_name(folder, root), files) for folder, files, _ in walk(root, hidden=True))
+        return [f"{key}/{file.name}" for key, files in found if key and not key.startswith(".") for file in files]
 
 
 def store_files(path: Path) -> list[Path]:
@@ -74,45 +86,25 @@ def store_files(path: Path) -> list[Path]:
         names = {file.name for file in files}
         if ".zarray" in names:
             chunks = (file for _, found, _ in walk(folder) for file in found)
-            owned += [file for file in chunks if re.fullmatch(r"[0-9]+(\.[0-9]+)*", file.name)]
+            owned += [file for file in chunks if _CHUNK_NAME.fullmatch(file.name)]
         if ".zgroup" not in names:
             folders.clear()
         owned += [file for file in files if file.name in (".zgroup", ".zarray", ".zattrs", ".zmetadata")]
     return owned
 
 
-def codec(config: dict[str, Any]) -> Any:
-    if not _SAFE_CODECS.fullmatch(config["id"]):
-        raise DataError(f"it uses the codec {config['id']!r}, which is not read here. Save it with Blosc or Zstd.")
-    if config["id"].startswith("imagecodecs_"):
-        images.imagecodecs(f"The zarr codec {config['id']}")
-        _register_image_codecs()
-    return _numcodecs().get_codec(dict(config))
-
-
-@cache
-def _numcodecs() -> Any:
-    import numcodecs.blosc
-
-    numcodecs.blosc.use_threads = False  # Its threads order blocks by chance, so the bytes would vary between runs.
-    return numcodecs
-
-
-@cache
-def _register_image_codecs() -> None:
-    from imagecodecs.numcodecs import register_codecs
-
-    register_codecs(verbose=False)
-
-
 class ZarrArray:
-    def __init__(self, store: Store, key: str) -> None:
-        self._store, self.key = store, key
+    def __init__(self, store: Store, key: str, whole_rows: int = 0) -> None:
+        """Every chunk of the first `whole_rows` was written. Further on, an absent one stands for fill values."""
+        self._store, self.key, self._whole_rows = store, key, whole_rows
         self._spec = spec = store.json(f"{key}/.zarray")
         with blame(store.path / key):
             self.shape, self._chunks = tuple(spec["shape"]), tuple(spec["chunks"])
             self._dtype = np.dtype(spec["dtype"])
             self.codecs = [config for config in [spec["compressor"], *reversed(spec.get("filters") or [])] if config]
+            if len(self.shape) != len(self._chunks) or min((*self.shape, *(n - 1 for n in self._chunks), 0)) < 0:
+                raise DataError("its shape and chunks do not agree. Restore the store from a good copy.")
+            require_within("array", prod(self._chunks) * self._dtype.itemsize)
         self.field = Field(dtype_name(self._dtype), self.shape[1:])
 
     def blocked(self) -> BlockedArray:
@@ -120,6 +112,7 @@ class ZarrArray:
 
     def whole(self) -> np.ndarray:
         with blame(self._store.path / self.key):
+            require_within("array", prod(self.shape) * self._dtype.itemsize)
             return self.read(0, self.shape[0]) if self.shape else normalised(self._chunk(()))
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -131,16 +124,43 @@ class ZarrArray:
             target[...] = self._chunk(index)[tuple(map(slice, target.shape))]
         return normalised(values)
 
+    def absent_chunks(self, stored: set[str]) -> dict[str, range]:
+        """The rows of each."""
+        counts = [-(-size // step) for size, step in zip(self.shape, self._chunks, strict=True)]
+        require_within("steps", prod(counts))
+        rows = self._chunks[0]
+        names = ((self._name(index), index[0]) for index in product(*map(range, counts)))
+        return {name: range(at * rows, (at + 1) * rows) for name, at in names if name not in stored}
+
+    def _name(self, index: Sequence[int]) -> str:
+        return (self._spec.get("dimension_separator") or ".").join(map(str, index)) or "0"
+
     def _chunk(self, index: Sequence[int]) -> np.ndarray:
-        name = (self._spec.get("dimension_separator") or ".").join(map(str, index)) or "0"
-        data: Any = self._store.get(f"{self.key}/{name}")
+        key = f"{self.key}/{self._name(index)}"
+        data = self._store.get(key)
         if data is None:
-            fill = self._spec.get("fill_value") or ("" if self.field.dtype == TEXT else 0)
-            return np.full(self._chunks, fill, self._dtype)
+            if index and index[0] * self._chunks[0] < self._whole_rows:
+                raise DataError(f"chunk {key} is missing. Restore the store from a good copy.")
+            return np.full(self._chunks, self._fill_value(), self._dtype)
+        try:
+            with blame(key):
+                return self._decoded(data)
+        except DataError as error:
+            problem = placeholder_problem(self._store.path / key) or error.problem
+            raise DataError(f"chunk {key}: {problem}") from error.__cause__
+
+    def _fill_value(self) -> Any:
+        fill = self._spec.get("fill_value")
+        if self._dtype.kind == "S" and fill:
+            return base64.b64decode(fill)
+        return fill or ("" if self.field.dtype == TEXT else 0)
+
+    def _decoded(self, data: Any) -> np.ndarray:
+        count = prod(self._chunks)
+        # A filter may store wider values than the array's, and a checksum adds a little.
+        most = limit("array") if self._dtype.hasobject else count * max(16, self._dtype.itemsize) + 1024
         for config in self.codecs:
-            if config["id"] == "blosc" and int.from_bytes(data[12:16], "little") != len(data):
-                raise DataError(f"chunk {name} is cut short or damaged. Restore it from a good copy.")
-            data = codec(config).decode(data)
+            data = zarr_codecs.decode(config, data, count, most)
         values = data if self._dtype.hasobject else np.frombuffer(data, self._dtype)
         return values.reshape(self._chunks, order=self._spec.get("order", "C"))
 

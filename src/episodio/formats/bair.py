@@ -1,6 +1,8 @@
 """BAIR robot pushing: TFRecords in which each Example holds one trajectory, under keys that start with the step."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from math import isqrt
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 from episodio.containers import tfrecord
 from episodio.containers.example import Example, ListKind
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
 from episodio.model.columns import Deferred
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError, blame
@@ -21,9 +24,11 @@ from episodio.model.schema import Field, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
 from episodio.storage.files import files_in, relative_name
+from episodio.storage.placeholders import blame_file
 
 _SPLITS = ("train", "val", "test")
 _SUFFIXES = (".tfrecords", ".tfrecord")
+_MOST_CLAIMED = 1 << 16  # Trajectories that a damaged file's name can vouch for.
 _KEY = re.compile(r"([0-9]+)/(.+)")
 _RANGE = re.compile(r"traj_([0-9]+)_to_([0-9]+)")
 
@@ -49,45 +54,81 @@ class BairReader(Reader):
     @classmethod
     def detect(cls, path: Path) -> bool:
         files = [file for file in cls.files(path) if file.name.lower().endswith(_SUFFIXES)]
-        if not files:
-            return False
-        with blame(files[0]):
-            keys = Example(tfrecord.read_record(files[0], 0)).keys()
-        return bool(keys) and any(_KEY.fullmatch(key) and key.endswith("/encoded") for key in keys)
+        keys = first_sound(files, _first_keys) if files else []
+        return any(_KEY.fullmatch(key) and key.endswith("/encoded") for key in keys)
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
-        refs, notes = [], []
-        for file in cls.files(path):
-            offsets, claimed = tfrecord.record_offsets(file)[:-1].tolist(), number_range(file)
-            if claimed is not None and len(claimed) != len(offsets):
-                text = f"{file} holds {len(offsets)} trajectories, though its name says {len(claimed)}"
-                notes.append(Note(Kind.WARNING, "", text))
-            is_test = re.search(r"(^|_)test_", file.name) is not None
-            split = file.parent.name if file.parent.name in _SPLITS else "test" if is_test else "train"
-            for position, offset in enumerate(offsets):
-                name = f"traj_{claimed.start + position:05d}" if claimed is not None else ""
-                refs.append(EpisodeRef(relative_name(file, path), offset, split=split, name=name))
+        notes: list[Note] = []
+        refs = [ref for file in cls.files(path) for ref in _trajectories(file, path, notes)]
         if not refs:
             raise DataError("there are no trajectories in .tfrecords files here, or in train/ or test/.", path)
-        reader = cls(path)
-        with blame(f"{reader.file_of(refs[0])}, episode 0"):
-            columns = reader.read(refs[0]).columns
-        fields = {key: infer_field(key, Field(c.dtype.name, c.shape[1:])) for key, c in sorted(columns.items())}
-        return View.of(reader, Schema(fields), EpisodeTable.of_refs(refs), notes)
+        reader, table = cls(path), EpisodeTable.of_refs(refs)
+        return View.of(
+            reader, prevailing(table, reader._schema_of, schema_form if options.skip_bad else None), table, notes
+        )
+
+    def _schema_of(self, ref: EpisodeRef) -> Schema:
+        with blame(f"{self.file_of(ref)}, episode {ref.number}"):
+            if ref.problem:
+                raise ref.problem
+            columns = self.read(ref).columns
+            if not columns:
+                raise DataError("it has no keys such as 0/action, so it is not a BAIR trajectory.")
+        return Schema({key: infer_field(key, Field(c.dtype.name, c.shape[1:])) for key, c in sorted(columns.items())})
 
     def read(self, ref: EpisodeRef) -> Episode:
         example = Example(tfrecord.read_record(self.file_of(ref), ref.start))
-        counts: dict[str, int] = {}
+        counts: Counter[str] = Counter()  # A gap in the steps then shows as a missing key.
         loose = []
         for key in example.keys():  # noqa: SIM118
             if match := _KEY.fullmatch(key):
-                counts[match[2]] = max(counts.get(match[2], 0), int(match[1]) + 1)
+                counts[match[2]] += 1
             else:
                 loose.append(key)
         columns = {name.removesuffix("/encoded"): _column(example, name, count) for name, count in counts.items()}
         remarks = tuple(Note(Kind.LOSS, key, "belongs to no step, and is not read") for key in loose)
         return Episode(columns, remarks=remarks)
+
+
+def _first_keys(file: Path) -> list[str]:
+    records = tfrecord.scan(file, most=4)
+
+    def keys(position: int) -> list[str]:
+        with blame(f"{file}, record {position}"):
+            if position in records.damage:
+                raise DataError(records.damage[position])
+            return Example(tfrecord.read_record(file, int(records.offsets[position]))).keys()
+
+    with blame_file(file):
+        return first_sound(range(records.total), keys)
+
+
+def _trajectories(file: Path, root: Path, notes: list[Note]) -> Iterator[EpisodeRef]:
+    claimed = number_range(file)
+    try:
+        records = tfrecord.scan(file)
+        if not records.total:
+            raise DataError("the file is empty. Restore it from a good copy.")
+    except DataError as error:
+        if error.may_pass:
+            raise
+        records = tfrecord.Records(np.zeros(2, np.int64), {0: error.problem})
+    if claimed is not None:
+        count = claimed.stop - claimed.start
+        records = records.padded(min(count, _MOST_CLAIMED))
+        if count != records.total:
+            text = f"{file} holds {records.total} trajectories, though its name says {count}"
+            notes.append(Note(Kind.WARNING, "", text))
+    is_test = re.search(r"(^|_)test_", file.name) is not None
+    split = file.parent.name if file.parent.name in _SPLITS else "test" if is_test else "train"
+    relative = relative_name(file, root)
+    for position, offset in enumerate(records.offsets[:-1].tolist()):
+        name = f"traj_{claimed.start + position:05d}" if claimed is not None else ""
+        problem = (
+            DataError(records.damage[position], f"{file}, record {position}") if position in records.damage else None
+        )
+        yield EpisodeRef(relative, offset, split=split, name=name, problem=problem)
 
 
 def _column(example: Example, name: str, count: int) -> Deferred:

@@ -1,5 +1,6 @@
 """Diffusion Policy's replay buffer: a zarr store with one long array a field, and the rows at which episodes end."""
 
+import json
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -14,8 +15,10 @@ from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
 from episodio.formats.contract.reader import Reader
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.errors import DataError, UsageError, blame, listing
+from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
+from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.roles import infer_field
 from episodio.model.schema import Alignment, Field, Role, Schema
@@ -28,14 +31,16 @@ from episodio.transforms import pictures
 from episodio.transforms.alignment import realign
 
 _ENDS = "meta/episode_ends"
+# Says that every chunk was written. It lies in the store, so it holds without a manifest and after damage.
+_RECORD, _RECORD_VERSION = "data/.zattrs", 1
 
 
 class DiffusionPolicyReader(Reader):
     format = "diffusion-policy"
 
-    def __init__(self, path: Path, schema: Schema) -> None:
+    def __init__(self, path: Path, schema: Schema, whole_rows: int) -> None:
         super().__init__(path)
-        self._schema, self._open = schema, Recent(1)
+        self._schema, self._whole_rows, self._open = schema, whole_rows, Recent(1)
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -55,17 +60,23 @@ class DiffusionPolicyReader(Reader):
             problem = "it is zarr format 3" if store.get("zarr.json") else f"it has no {_ENDS}"
             raise DataError(f"{problem}, so Diffusion Policy could not load it. Save it as zarr format 2.", path)
         with blame(path):
-            ends = zarr.ZarrArray(store, _ENDS).whole().astype(np.int64)
-            lengths = np.diff(ends, prepend=0)
-            if (lengths < 0).any():
-                raise DataError(f"{_ENDS} falls at episode {np.argmax(lengths < 0)}. Make the store again.")
-            fields = {key: _field(store, key, int(lengths.sum())) for key in store.arrays("data")}
-            if not fields:
+            whole_rows = _whole_rows(store)
+            ends, extra = _episode_ends(store, whole_rows), store.arrays("meta").keys() - {"episode_ends"}
+            lengths, stored = np.diff(ends, prepend=0), store.arrays("data")
+            if not stored:
                 raise DataError("it has no arrays under data/. Restore the store from a good copy.")
-            extra = [key for key in store.arrays("meta") if f"meta/{key}" != _ENDS]
-            metadata = {**store.json(".zattrs"), **{k: zarr.ZarrArray(store, f"meta/{k}").whole() for k in extra}}
+            arrays = {key: zarr.ZarrArray(store, f"data/{key}") for key in stored}
+            fields = {key: _field(key, array, int(lengths.sum())) for key, array in arrays.items()}
+            metadata = {
+                **store.json(".zattrs"),
+                **{k: zarr.ZarrArray(store, f"meta/{k}").whole() for k in sorted(extra)},
+            }
+            notes = [
+                note for key, array in arrays.items() for note in _absences(path, key, array, stored[key], whole_rows)
+            ]
         schema = Schema(fields, metadata=metadata)
-        return View.of(cls(path, schema), schema, EpisodeTable.of(len(ends), start=ends - lengths, length=lengths))
+        table = EpisodeTable.of(len(ends), start=ends - lengths, length=lengths)
+        return View.of(cls(path, schema, whole_rows), schema, table, notes)
 
     def read(self, ref: EpisodeRef) -> Episode:
         columns = {key: array.column(ref.start, ref.length) for key, array in self._open.get(0, self._arrays).items()}
@@ -73,11 +84,35 @@ class DiffusionPolicyReader(Reader):
 
     def _arrays(self) -> dict[str, BlockedArray]:
         store = zarr.Store(self.path)
-        return {key: zarr.ZarrArray(store, f"data/{key}").blocked() for key in self._schema.fields}
+        return {key: zarr.ZarrArray(store, f"data/{key}", self._whole_rows).blocked() for key in self._schema.fields}
 
 
-def _field(store: zarr.Store, key: str, rows: int) -> Field:
-    array = zarr.ZarrArray(store, f"data/{key}")
+def _whole_rows(store: zarr.Store) -> int:
+    """The rows that Episodio wrote; other programs may have appended more."""
+    return int(store.json(_RECORD).get("episodio", {}).get("whole_rows", 0))
+
+
+def _episode_ends(store: zarr.Store, whole_rows: int) -> np.ndarray:
+    array = zarr.ZarrArray(store, _ENDS, whole_rows)
+    if len(array.shape) != 1:
+        raise DataError(f"{_ENDS} has shape {array.shape}, and not one number an episode. Make the store again.")
+    require_within("episodes", array.shape[0])
+    ends = array.whole().astype(np.int64)
+    if (falls := np.diff(ends, prepend=0) < 0).any():
+        raise DataError(f"{_ENDS} falls at episode {np.argmax(falls)}. Make the store again.")
+    return ends
+
+
+def _absences(path: Path, key: str, array: zarr.ZarrArray, stored: set[str], whole_rows: int) -> Iterator[Note]:
+    absent = array.absent_chunks(stored)
+    if lost := [name for name, rows in absent.items() if rows.start < whole_rows]:
+        yield Note(Kind.WARNING, key, f"{path} has lost chunks {listing(lost)}, so their episodes cannot be read")
+    if filled := [name for name, rows in absent.items() if rows.start >= whole_rows]:
+        text = f"{path} lacks chunks {listing(filled)}: they may be lost, and are read as fill values, as zarr does"
+        yield Note(Kind.WARNING, key, text)
+
+
+def _field(key: str, array: zarr.ZarrArray, rows: int) -> Field:
     if array.shape[:1] != (rows,):
         raise DataError(
             f"field {key} has shape {array.shape}, but the episodes end at row {rows}. Make the store again."
@@ -142,6 +177,7 @@ class DiffusionPolicyWriter(LongArrayWriter):
         yield from map(self._chunk_entry, chunks)
         for key, spec in fields.items():
             yield f"data/{key}/.zarray", zarr.array_json(spec, sum(lengths), self.chunk_rows(spec))
+        yield _RECORD, json.dumps({"episodio": {"version": _RECORD_VERSION, "whole_rows": sum(lengths)}}).encode()
         yield f"{_ENDS}/.zarray", zarr.array_json(Field("int64"), len(lengths), len(lengths))
         yield f"{_ENDS}/0", zarr.encode_chunk(np.cumsum(lengths, dtype=np.int64))
 

@@ -13,6 +13,7 @@ from episodio.formats.contract.npz_episodes import NpzReader, NpzWriter, schema_
 from episodio.model.episode import Ending, Episode
 from episodio.model.errors import DataError
 from episodio.model.manifest import Manifest
+from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
@@ -20,6 +21,7 @@ from episodio.transforms import flags, pictures
 from episodio.transforms.alignment import realign
 
 _FILE_NAME = re.compile(r"\d{8}T\d{6}.*[-_]\d+")
+_CHUNK_NAME = re.compile(r"\d{8}T\d{6}F\d+-")
 _FLAGS = {Role.FIRST: "is_first", Role.LAST: "is_last", Role.TERMINAL: "is_terminal"}
 _V3_REFUSAL = (
     "this is a DreamerV3 replay chunk, in which episodes span files and actions lie one row earlier. "
@@ -32,10 +34,10 @@ class DreamerReader(NpzReader):
 
     @classmethod
     def recognises(cls, sample: NpzFile) -> bool:
-        if not ("reward" in sample and any(key in sample for key in ("discount", "is_terminal"))):
-            return False
         if _is_replay_chunk(sample):
             return True
+        if not ("reward" in sample and any(key in sample for key in ("discount", "is_terminal"))):
+            return False
         if not ("action" in sample and sample.headers["action"].shape):
             return False
         # The same keys also come in RLDS order, so look for the filler in the first row.
@@ -50,15 +52,17 @@ class DreamerReader(NpzReader):
 
     def episode_of(self, file: NpzFile) -> Episode:
         """Older and newer files mix, so each of `discount` and `is_terminal` stands in for the other."""
+        if _is_replay_chunk(file):
+            raise DataError(_V3_REFUSAL)
         episode, wanted = super().episode_of(file), self.schema.fields
-        columns = dict(episode.columns)
-        if "is_first" in columns and np.any(np.asarray(columns["is_first"])[1:]):
+        if "is_first" in episode.columns and np.any(np.asarray(episode.columns["is_first"])[1:]):
             raise DataError(f"is_first is set in mid-file: {_V3_REFUSAL}")
         for key, other in (("is_terminal", "discount"), ("discount", "is_terminal")):
-            if key in wanted and key not in columns and other in columns:
-                derived = (np.asarray(columns[other]) == 0).astype(wanted[key].dtype)
-                columns[key] = derived.reshape(-1, *wanted[key].fixed_shape)
-        return replace(episode, columns=columns)
+            if key in wanted and key not in file and other in episode.columns:
+                derived = (np.asarray(episode.columns[other]) == 0).astype(wanted[key].dtype)
+                episode = episode.with_columns({key: derived.reshape(-1, *wanted[key].fixed_shape)})
+                episode = episode.remarking(Note(Kind.INVENTED, key, f"is absent, and taken as 1 where {other} is 0"))
+        return episode
 
     def read(self, ref: EpisodeRef) -> Episode:
         episode = super().read(ref)
@@ -68,11 +72,13 @@ class DreamerReader(NpzReader):
 
 
 def _is_replay_chunk(sample: NpzFile) -> bool:
-    return "stepid" in sample or re.match(r"\d{8}T\d{6}F\d+-", sample.path.name) is not None
+    return ("stepid" in sample and "is_first" in sample) or _CHUNK_NAME.match(sample.path.name) is not None
 
 
 def _starts_with_filler(sample: NpzFile) -> bool:
     actions = sample.array("action")
+    if actions.dtype == object:
+        return False
     return not (actions[:1].any() or np.atleast_1d(sample.array("reward"))[:1].any()) and bool(actions[-1:].any())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from episodio.containers import hdf5
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk
 from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
+from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
 from episodio.formats.contract.writer import ShardCutter
 from episodio.model.episode import Ending, Episode
 from episodio.model.errors import DataError, UsageError, blame
@@ -29,37 +30,30 @@ from episodio.transforms.alignment import realign
 
 FIRST, MIDDLE, LAST = 0, 1, 2
 _REQUIRED = ("observation", "action", "reward", "discount", "step_type")
+_ENDINGS = ("discount", "is_terminal")
 
 
 class DrqReader(LongHdf5Reader):
     format = "drq"
+    row_counter = "step_type"
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
-        return [file for file in files_in(path, *hdf5.SUFFIXES) if hdf5.has_datasets(file, "step_type")]
+        return [file for file in files_in(path, *hdf5.SUFFIXES) if _may_be_shard(file)]
 
     @classmethod
     def detect(cls, path: Path) -> bool:
-        return any(hdf5.has_datasets(file, *_REQUIRED) for file in files_in(path, *hdf5.SUFFIXES)[:4])
+        files = files_in(path, *hdf5.SUFFIXES)
+        return bool(files) and first_sound(files, lambda file: hdf5.has_datasets(file, *_REQUIRED))
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
-        tables, specs = [], None
         notes: list[Note] = []
-        shards = files_in(path, *hdf5.SUFFIXES)
-        for shard in shards:
-            with hdf5.open_hdf5(shard) as file, blame(shard):
-                datasets = dict(hdf5.datasets(file))
-                if missing := [key for key in _REQUIRED if key not in datasets]:
-                    raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
-                require_rows(datasets, "step_type")
-                found = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
-                specs = specs or found
-                if differing := sorted(specs.keys() ^ found.keys()):
-                    raise DataError(f"field {differing[0]} is not in both this shard and {shards[0].name}.")
-                tables.append(_episodes(shard, datasets, notes).updated(file=relative_name(shard, path)))
-        if not specs:
+        shards = [_scan(file, notes) for file in files_in(path, *hdf5.SUFFIXES)]
+        if not shards:
             raise DataError("there are no .hdf5 files here. Check the path.", path)
+        specs = dict(prevailing(shards, _Shard.require_fields, lambda found: schema_form(Schema(found))))
+        tables = [shard.episodes(specs).updated(file=relative_name(shard.file, path)) for shard in shards]
         hints = {"drq": specs.pop("step_type").dtype}
         specs = {key: infer_field(key, spec) for key, spec in specs.items()}
         if len(specs["observation"].shape) == 3:
@@ -68,8 +62,53 @@ class DrqReader(LongHdf5Reader):
         return View.of(cls(path, list(specs)), schema, EpisodeTable.chain(tables).renumbered(), notes)
 
 
+def _may_be_shard(file: Path) -> bool:
+    try:
+        return hdf5.has_datasets(file, "step_type")
+    except DataError:
+        return True
+
+
+class _Shard(NamedTuple):
+    file: Path
+    fields: dict[str, Field]
+    table: EpisodeTable
+    problem: DataError | None
+
+    def require_fields(self) -> dict[str, Field]:
+        if self.problem and not self.fields:
+            raise self.problem
+        return self.fields
+
+    def episodes(self, wanted: dict[str, Field]) -> EpisodeTable:
+        problem = self.problem
+        if not problem and (differing := sorted(wanted.keys() ^ self.fields.keys())):
+            problem = DataError(f"field {differing[0]} is in only some shards. Convert them apart.", self.file)
+        return self.table.updated(problem=problem)
+
+
+def _scan(shard: Path, notes: list[Note]) -> _Shard:
+    """A shard whose episodes cannot be told apart counts as one damaged episode."""
+    fields: dict[str, Field] = {}
+    table = EpisodeTable.of(1)
+    try:
+        with hdf5.open_hdf5(shard) as file, blame(shard):
+            datasets = dict(hdf5.datasets(file))
+            if missing := [key for key in _REQUIRED if key not in datasets]:
+                raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
+            fields = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
+            require_rows({key: datasets[key] for key in ("step_type", *_ENDINGS) if key in datasets}, "step_type")
+            table = _episodes(shard, datasets, notes)
+            require_rows(datasets, "step_type")
+    except DataError as error:
+        if error.may_pass:
+            raise
+        return _Shard(shard, fields, table if len(table) else EpisodeTable.of(1), error)
+    return _Shard(shard, fields, table, None)
+
+
 def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> EpisodeTable:
-    step_types = datasets["step_type"][:].ravel()
+    step_types = hdf5.whole(datasets["step_type"]).reshape(len(datasets["step_type"]))
     if not len(step_types):
         return EpisodeTable.of(0)
     if not np.isin(step_types, (FIRST, MIDDLE, LAST)).all():
@@ -79,9 +118,9 @@ def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> Episo
         notes.append(Note(Kind.WARNING, "", text))
     starts = np.union1d([0], np.flatnonzero(step_types == FIRST))
     lasts = np.append(starts[1:], len(step_types)) - 1
-    terminated = datasets["discount"][:].reshape(len(step_types), -1)[lasts, 0] == 0
+    terminated = hdf5.whole(datasets["discount"]).reshape(len(step_types), -1)[lasts, 0] == 0
     if "is_terminal" in datasets:
-        terminated |= datasets["is_terminal"][:].ravel()[lasts] != 0
+        terminated |= hdf5.whole(datasets["is_terminal"]).ravel()[lasts] != 0
     endings = [
         Ending.TERMINATED if stopped else Ending.TRUNCATED if step_type == LAST else Ending.UNKNOWN
         for stopped, step_type in zip(terminated, step_types[lasts], strict=True)

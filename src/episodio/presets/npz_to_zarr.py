@@ -6,6 +6,7 @@ from pathlib import Path
 from episodio.engine.plan import make_plan
 from episodio.engine.progress import Console
 from episodio.engine.run import Conversion, run
+from episodio.engine.screening import screen
 from episodio.formats.diffusion_policy import DiffusionPolicyReader, DiffusionPolicyWriter
 from episodio.formats.robomanip import RobomanipReader
 from episodio.model.errors import DataError
@@ -31,11 +32,12 @@ def npz_to_zarr(
     files = sorted(RobomanipReader.files(in_dir), key=str)
     if keywords is not None and files:
         files = _selected(files, keywords, in_dir, Console(quiet=not options.progress))
-    view = RobomanipReader.over(in_dir, files)
+    view = RobomanipReader.over(in_dir, files, by_vote=options.skip_bad)
     for key in _NAMES.keys() - view.schema.fields.keys():
         raise DataError(f"it has no field {key}. `episodio convert --keep` takes other fields.", files[0])
     view = fields.keep(view, _NAMES, "not part of this command's output")
     view = stride(fields.rename_by_user(pictures.resize(view, (320, 240), "linear"), _NAMES), skip)
+    view = screen(view, options)
     return run(make_plan(view, _StoreWriter(out_dir, WriteOptions()), {"skip": skip}, is_drop_in=True), options)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from episodio.codecs.images import write_gif
 from episodio.engine.plan import make_plan
 from episodio.engine.run import Conversion, run
+from episodio.engine.screening import screen
 from episodio.formats.bair import BairReader
 from episodio.formats.npz import PlainNpzWriter
 from episodio.model.episode import Episode
@@ -60,7 +61,7 @@ class _TrajectoryWriter(PlainNpzWriter):
 def preprocess_bair(
     input_path: Path, save_path: Path, save_gif: bool, pixel_dtype: str, options: RunOptions
 ) -> Conversion:
-    view = BairReader.open(input_path, ReadOptions(), None)
+    view = BairReader.open(input_path, ReadOptions(skip_bad=options.skip_bad), None)
     _require_distinct_numbers(view)
     for key in _NAMES.keys() - view.schema.fields.keys():
         raise DataError(f"it has no field {key}. `episodio convert --to npz` takes any fields.", view.locate(0))
@@ -68,6 +69,7 @@ def preprocess_bair(
     for key, dtype in (("image", pixel_dtype), ("aux1_image", pixel_dtype), ("action", "float64")):
         view = values.cast(view, key, dtype)
     view = fields.describe(view, replace(view.schema, fields={key: view.schema.fields[key] for key in _NAMES.values()}))
+    view = screen(view, options)
     chosen = {"save_gif": save_gif, "pixel_dtype": pixel_dtype}
     return run(make_plan(view, _TrajectoryWriter(save_path, view, save_gif), chosen, is_drop_in=True), options)
 

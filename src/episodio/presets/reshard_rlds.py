@@ -1,18 +1,22 @@
 """Several RLDS datasets to one, by copying records."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from episodio.containers import tfrecord
+from episodio.engine.discovery import detect_format
 from episodio.engine.plan import make_plan
 from episodio.engine.run import Conversion, run
+from episodio.engine.screening import screen
 from episodio.formats.rlds.layout import INFO, OPEN_ENDED_NAMES, read_layout
 from episodio.formats.rlds.reader import RldsReader
+from episodio.formats.rlds.shards import ShardIndex
 from episodio.formats.rlds.writer import PlannedShard, RldsWriter
 from episodio.model.episode import DEFAULT_SPLIT
-from episodio.model.errors import DataError, UsageError, listing
+from episodio.model.errors import DataError, UsageError, blame, listing
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions, RunOptions, ShardSize, WriteOptions
 from episodio.model.parsing import positive
@@ -65,13 +69,11 @@ class _AppendingWriter(RldsWriter):
         self.name, self.version = layout.name, layout.version
         self.schema = replace(self.schema, hints=existing.schema.hints, metadata=existing.schema.metadata)
         for shard in layout.shards:
-            offsets = tfrecord.record_offsets(self.output / shard.file)
-            if len(offsets) - 1 != shard.episodes:
-                problem = f"it holds {len(offsets) - 1} episodes, but {INFO} lists {shard.episodes}. Correct one."
-                raise DataError(problem, self.output / shard.file)
-            self._existing.append(
-                (shard.split, self.output / shard.file, PlannedShard(shard.episodes, int(offsets[-1])))
-            )
+            file = self.output / shard.file
+            index = ShardIndex(file, shard.episodes)
+            with blame(file):
+                size = sum(index.span(number, use_cache=False)[1] for number in range(shard.episodes))
+            self._existing.append((shard.split, file, PlannedShard(shard.episodes, size)))
         return RldsReader.files(self.output)
 
     def plan_shards(self, receipts: list[Any]) -> dict[str, list[PlannedShard]]:
@@ -94,7 +96,9 @@ def reshard_rlds(
 ) -> tuple[Conversion, int]:
     """Also returns the episodes a shard that give 200 MB."""
     datasets = _find_sources(rlds_dirs, output)
-    view = merge([RldsReader.open(dataset, _AS_STORED, None) for dataset in datasets])
+    # Skipping leaves a manifest, which records the row alignment; otherwise that is of no concern.
+    reading = ReadOptions(skip_bad=True) if options.skip_bad else _AS_STORED
+    view = screen(merge([RldsReader.open(dataset, reading, None) for dataset in datasets]), options)
     if swallowed := {split: count for split, count in view.table.split_counts().items() if split != DEFAULT_SPLIT}:
         counts = listing(f"{count} episodes of split '{split}'" for split, count in swallowed.items())
         view = view.noting(Note(Kind.WARNING, "", f"{counts} go into 'train'; `episodio merge` keeps splits apart"))
@@ -104,10 +108,17 @@ def reshard_rlds(
     writing = WriteOptions(shard_size=ShardSize(positive("--shard_size", shard_size)))
     writer = _AppendingWriter(output, writing, datasets[0], appends=not options.overwrite)
     plan = make_plan(view, writer, {"shard_size": shard_size, "appends": not options.overwrite}, is_drop_in=True)
-    total = sum((dataset / shard.file).stat().st_size for dataset in datasets for shard in read_layout(dataset).shards)
-    return run(plan, options), max(
-        1, round(_RECOMMENDED_BYTES * len(view) / max(1, total - tfrecord.FRAMING * len(view)))
-    )
+    return run(plan, options), _recommended_episodes(datasets)
+
+
+def _recommended_episodes(datasets: Sequence[Path]) -> int:
+    size = episodes = 0
+    for dataset in datasets:
+        for shard in read_layout(dataset).shards:
+            with suppress(FileNotFoundError):  # After --skip-bad.
+                size += (dataset / shard.file).stat().st_size - tfrecord.FRAMING * shard.episodes
+                episodes += shard.episodes
+    return max(1, round(_RECOMMENDED_BYTES * episodes / max(1, size)))
 
 
 def _find_sources(roots: Sequence[Path], output: Path) -> list[Path]:
@@ -116,7 +127,9 @@ def _find_sources(roots: Sequence[Path], output: Path) -> list[Path]:
         if root.resolve() == output.resolve() and RldsReader.detect(root):
             raise UsageError(f"{output} is both a source and the output. Choose another --output_rlds.")
         here = [
-            folder for folder, _, _ in walk(root) if folder.resolve() != output.resolve() and RldsReader.detect(folder)
+            folder
+            for folder, _, _ in walk(root)
+            if folder.resolve() != output.resolve() and detect_format(folder, ["rlds"])
         ]
         if not here:
             raise DataError("found no RLDS dataset (a folder with features.json) here or below. Check the path.", root)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from episodio.storage.handles import Recent
 
 
 class LongHdf5Reader(Reader):
+    row_counter: ClassVar[str]  # The dataset whose rows every other must match.
+
     def __init__(self, path: Path, keys: list[str]) -> None:
         super().__init__(path)
         self._keys, self._open = keys, Recent(2)
@@ -29,7 +31,18 @@ class LongHdf5Reader(Reader):
 
     def _arrays(self, path: Path) -> dict[str, BlockedArray]:
         file = hdf5.open_hdf5(path)
-        return {key: hdf5.blocked(file[key]) for key in self._keys}
+        rows = len(file[self.row_counter])
+        return {key: _array(file[key], rows, self.row_counter) for key in self._keys}
+
+
+def _array(dataset: Any, rows: int, counter: str) -> BlockedArray:
+    """One of the wrong length fails when it is read, so that --drop can save the others."""
+    array = hdf5.blocked(dataset)
+
+    def refuse(start: int, stop: int) -> np.ndarray:
+        raise DataError(f"it has {len(dataset)} rows, but {counter} has {rows}. Make the file again, or --drop it.")
+
+    return array if len(dataset) == rows else BlockedArray(refuse, (rows, *array.shape[1:]), array.dtype)
 
 
 def require_rows(datasets: dict[str, Any], reference: str) -> None:

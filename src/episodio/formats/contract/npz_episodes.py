@@ -11,6 +11,7 @@ import numpy as np
 
 from episodio.containers.npz import NpzFile, write_npz
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.episode import DEFAULT_SPLIT, Episode, ending_from_flags
 from episodio.model.errors import DataError, UsageError, blame, listing
@@ -39,12 +40,7 @@ def split_folders(path: Path) -> dict[Path, str]:
 
 def first_readable(files: Sequence[Path]) -> NpzFile:
     """A damaged first file should fail as an episode, and not hide what the dataset is."""
-    for file in files[:16]:
-        try:
-            return NpzFile(file)
-        except DataError:
-            continue
-    return NpzFile(files[0])
+    return first_sound(files, NpzFile)
 
 
 class NpzReader(Reader):
@@ -69,12 +65,12 @@ class NpzReader(Reader):
     @classmethod
     def detect(cls, path: Path) -> bool:
         files = [file for file in cls.files(path) if file.name.lower().endswith(".npz")]
-        return bool(files) and cls.recognises(first_readable(files))
+        return bool(files) and first_sound(files, lambda file: cls.recognises(NpzFile(file)))
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         files = cls.files(path)
-        view = cls.over(path, files, manifest)
+        view = cls.over(path, files, manifest, by_vote=True)
         if unread := sorted(set(files_under(path, ".npz")) - set(files)):
             names = listing((relative_name(file, path) for file in unread), 2)
             view = view.noting(
@@ -83,13 +79,16 @@ class NpzReader(Reader):
         return view
 
     @classmethod
-    def over(cls, path: Path, files: Sequence[Path], manifest: Manifest | None = None) -> View:
-        """The dataset of just these files, in this order."""
+    def over(cls, path: Path, files: Sequence[Path], manifest: Manifest | None = None, by_vote: bool = False) -> View:
+        """The dataset of just these files, in this order. `by_vote`: a first file unlike the next is the odd one."""
         if not files:
             raise DataError("there are no .npz files here. Check the path.", path)
-        sample, splits = first_readable(files), split_folders(path)
-        with blame(sample.path):
-            schema = cls.schema_of(sample, manifest)
+
+        def describe(file: Path) -> Schema:
+            with blame(file):
+                return cls.schema_of(NpzFile(file), manifest)
+
+        schema, splits = prevailing(files, describe, schema_form if by_vote else None), split_folders(path)
         table = EpisodeTable.of(
             len(files),
             file=[relative_name(file, path) for file in files],

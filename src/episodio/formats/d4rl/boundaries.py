@@ -95,17 +95,22 @@ def _jumps(file: Any, flagged: np.ndarray) -> np.ndarray:
     """For a sample of flags, how far the observation moves across each, against how far it moves in a step nearby."""
     observations, rows = file.get("observations"), len(file["terminals"])
     flagged = flagged[flagged < rows - 1]
-    if not hasattr(observations, "dtype") or observations.dtype.kind not in "fiu" or not len(flagged):
+    has_rows = (getattr(observations, "shape", None) or ())[:1] == (rows,)
+    if not has_rows or observations.dtype.kind not in "fiu" or not len(flagged):
         return np.empty(0)
     across, nearby, restarted = [], [], []
     for row in flagged[np.linspace(0, len(flagged) - 1, min(_SAMPLES, len(flagged))).astype(int)].tolist():
         start = max(0, row - _REACH)
-        window = observations[start : row + _REACH + 2]
+        try:
+            window = observations[start : row + _REACH + 2]
+            is_restart = _was_replaced(file, row, window[row - start + 1])
+        except OSError:
+            continue  # A damaged chunk is reported with the episodes that lie in it.
         changes = np.abs(np.diff(np.nan_to_num(window.reshape(len(window), -1).astype(np.float64)), axis=0))
         if len(changes) > 1:
             across.append(changes[row - start])
             nearby.append(np.delete(changes, row - start, axis=0))
-            restarted.append(_was_replaced(file, row, window[row - start + 1]))
+            restarted.append(is_restart)
     if not across:
         return np.empty(0)
     # Each element counts in units of its own usual change, so that velocities do not drown positions.

@@ -9,6 +9,7 @@ from episodio.formats.d4rl.boundaries import Boundaries, find_boundaries, flagge
 from episodio.model.columns import objects
 from episodio.model.episode import Ending
 from episodio.model.errors import DataError, blame
+from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -22,6 +23,7 @@ _REQUIRED = ("rewards", "terminals")
 
 class D4rlReader(LongHdf5Reader):
     format = "d4rl"
+    row_counter = "terminals"
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -38,8 +40,13 @@ class D4rlReader(LongHdf5Reader):
             if missing := [key for key in _REQUIRED if key not in datasets]:
                 raise DataError(f"it has no {missing[0]}, so it is not a D4RL file.")
             series = {key: dataset for key, dataset in datasets.items() if _is_series(key, dataset)}
-            require_rows(series, "terminals")
-            metadata = {k.removeprefix("metadata/"): d[()] for k, d in datasets.items() if k not in series}
+            _require_flags(datasets)
+            notes = _unequal_rows(path, series)
+            metadata = {
+                k.removeprefix("metadata/"): hdf5.whole(d)
+                for k, d in datasets.items()
+                if k not in series and d.shape is not None
+            }
             fields = {key: infer_field(key, hdf5.field_of(dataset), unnamed=None) for key, dataset in series.items()}
             terminals, timeouts = flagged_rows(file, "terminals"), flagged_rows(file, "timeouts")
             if manifest and options.boundaries == "auto" and not options.max_steps:
@@ -51,7 +58,31 @@ class D4rlReader(LongHdf5Reader):
         table = EpisodeTable.of(len(lengths), start=found.ends + 1 - lengths, length=lengths, ending=endings)
         text = f"{path}: episode boundaries follow the rule '{found.rule}': {found.reason}"
         note = Note(Kind.WARNING if found.is_doubtful else Kind.INFO, "", text)
-        return View.of(cls(path, list(fields)), Schema(fields, metadata=metadata), table, [note])
+        return View.of(cls(path, list(fields)), Schema(fields, metadata=metadata), table, [note, *notes])
+
+
+def _require_flags(datasets: dict[str, Any]) -> None:
+    """Without these there are no episodes to speak of."""
+    needed = {key: datasets[key] for key in (*_REQUIRED, "timeouts") if key in datasets}
+    if not datasets["terminals"].shape:
+        raise DataError("field terminals has no rows. Make the file again.")
+    require_rows(needed, "terminals")
+    for key in needed.keys() - {"rewards"}:
+        if needed[key].shape[1:] not in ((), (1,)) or needed[key].dtype.kind not in "biuf":
+            raise DataError(
+                f"field {key} is {hdf5.field_of(needed[key])}, where a flag is needed. Make the file again."
+            )
+        require_within("array", needed[key].nbytes)
+
+
+def _unequal_rows(path: Path, series: dict[str, Any]) -> list[Note]:
+    """Reading such a field is an error, but the rest can be had with --drop."""
+    rows = len(series["terminals"])
+    return [
+        Note(Kind.WARNING, "", f"{path}: field {key} has {len(dataset)} rows, but terminals has {rows}")
+        for key, dataset in series.items()
+        if len(dataset) != rows
+    ]
 
 
 def _is_series(key: str, dataset: Any) -> bool:

@@ -15,13 +15,19 @@ from episodio.containers.example import Example, ListKind
 from episodio.formats.rlds.features import Leaf
 from episodio.model.columns import Column, Computed, Deferred, objects
 from episodio.model.errors import DataError
+from episodio.model.limits import require_within
 from episodio.model.roles import infer_field
 from episodio.model.schema import TEXT, Field, array_dtype
 
 
 def field_of(leaf: Leaf) -> Field:
     dtype = "float32" if leaf.dtype == "bfloat16" else leaf.dtype
-    array_dtype(dtype)
+    if dtype != TEXT and np.dtype(dtype).kind not in "biuf":
+        raise DataError(f"feature {leaf.key} has the dtype {dtype}, which RLDS cannot hold. Correct the schema.")
+    sizes = [size or 1 for size in leaf.shape]
+    require_within("array", prod(sizes) * array_dtype(dtype).itemsize)
+    if leaf.encoding == "image":
+        require_within("pixels", prod(sizes[:2]))
     outer = leaf.levels[leaf.is_step :]
     # A list declared with a fixed length is still stored with its counts, and read by them.
     spec = Field(dtype, (*outer, *leaf.shape), description=leaf.node.get("description", ""), hints={"rlds": leaf})
@@ -148,10 +154,22 @@ def _element_count(leaf: Leaf, values: int) -> int:
     return count
 
 
+def _picture(leaf: Leaf, blob: bytes) -> np.ndarray:
+    pixels = images.decode(blob, 4).view("<f4") if leaf.dtype == "float32" else images.decode(blob, leaf.shape[-1])
+    if pixels.dtype != leaf.dtype or any(
+        size not in (None, n) for size, n in zip(leaf.shape, pixels.shape, strict=True)
+    ):
+        found, declared = Field(pixels.dtype.name, pixels.shape), Field(leaf.dtype, leaf.shape)
+        raise DataError(f"field {leaf.key} holds a picture of {found}, where {declared} is declared.")
+    return pixels
+
+
 def _from_blob(leaf: Leaf, blob: bytes, shape: Sequence[int | None]) -> np.ndarray:
     if leaf.encoding == "image":
-        return images.decode(blob, 4).view("<f4") if leaf.dtype == "float32" else images.decode(blob, leaf.shape[-1])
-    blob = deflate.zlib_decompress(blob) if leaf.encoding == "zlib" else blob
+        return _picture(leaf, blob)
+    if leaf.encoding == "zlib":
+        width = 2 if leaf.dtype == "bfloat16" else np.dtype(leaf.dtype).itemsize
+        blob = deflate.zlib_decompress(blob, None if None in shape else width * prod(int(n or 0) for n in shape))
     if leaf.dtype == "bfloat16":
         values = (np.frombuffer(blob, "<u2").astype(np.uint32) << 16).view(np.float32)
     else:

@@ -1,5 +1,7 @@
 """From columns to an Example's flat lists."""
 
+from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -7,14 +9,75 @@ import numpy as np
 from episodio.codecs import deflate, images
 from episodio.codecs.frames import EncodedFrames, as_files
 from episodio.codecs.text import to_bytes
+from episodio.containers import example
 from episodio.containers.example import ListKind
 from episodio.formats.rlds.decoding import flat_key, has_stored_shape, list_kind, row_lengths_key
 from episodio.formats.rlds.features import Leaf
+from episodio.model.columns import WINDOW_BYTES
+from episodio.model.errors import DataError
+from episodio.model.limits import limit
 from episodio.model.schema import TEXT
+
+_PROTOBUF_LIMIT = 2**31 - 1
+_VARINT_STEPS = np.array([1 << bits for bits in range(7, 64, 7)], np.uint64)
+
+
+class Record:
+    """One episode's Example in the making. It is refused as soon as it is known to be too large."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, tuple[ListKind, list[Any]]] = {}
+        self._size, self._limit = 0, min(_PROTOBUF_LIMIT, limit("record"))
+
+    def add(self, leaf: Leaf, value: Any) -> None:
+        """`value` is a step column, or an episode's own value."""
+        if leaf.is_step:
+            self._require_room(len(value) * _least_step_bytes(leaf))
+        for window in _windows(leaf, value) if leaf.is_step else [value]:
+            for key, (kind, values) in stored_lists(leaf, window).items():
+                if key not in self._pieces:
+                    self._pieces[key] = kind, []
+                    self._size += len(to_bytes(key)) + 30  # At most, with the tags and lengths round it.
+                self._pieces[key][1].append(values)
+                self._size += _stored_size(kind, values)
+            self._require_room(0)
+
+    def serialise(self) -> bytes:
+        return example.serialise(self._pieces)
+
+    def _require_room(self, more: int) -> None:
+        if self._size + more > self._limit:
+            raise DataError(
+                f"its record would be at least {self._size + more:,} bytes, over the limit of {self._limit:,}. "
+                "Split long episodes with --max-steps N, or make them smaller with --resize, --stride or --drop."
+            )
+
+
+def _least_step_bytes(leaf: Leaf) -> int:
+    if len(leaf.levels) > 1 or leaf.encoding in ("image", "zlib"):
+        return 0
+    is_wide = leaf.encoding == "bytes" and leaf.dtype not in (TEXT, "bfloat16")
+    width = np.dtype(leaf.dtype).itemsize if is_wide else 4 if list_kind(leaf) == "float_list" else 1
+    return width * prod(size or 0 for size in leaf.shape)
+
+
+def _windows(leaf: Leaf, column: Any) -> Iterator[Any]:
+    """Still lazy, so that encoded frames stay encoded."""
+    rows = max(1, WINDOW_BYTES // prod(size or 1 for size in leaf.shape))
+    return (column[start : start + rows] for start in range(0, max(1, len(column)), rows))
+
+
+def _stored_size(kind: ListKind, values: Any) -> int:
+    if kind == "bytes_list":
+        return sum(len(value) + 2 + len(value).bit_length() // 7 for value in values)
+    if kind == "float_list":
+        return 4 * len(values)
+    return len(values) + int(
+        np.searchsorted(_VARINT_STEPS, np.asarray(values, np.int64).view(np.uint64), "right").sum()
+    )
 
 
 def stored_lists(leaf: Leaf, value: Any) -> dict[str, tuple[ListKind, Any]]:
-    """`value` is a step column, or an episode's own value."""
     elements = value if leaf.levels else [value]
     parts = ("/value", "/shape") if has_stored_shape(leaf) else ("",)
     lists: dict[str, tuple[ListKind, Any]] = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from episodio.model.errors import DataError
+from episodio.model.limits import require_within
 
 _PREFIX = "tensorflow_datasets.core.features."
 _CLASSES = {
@@ -70,6 +71,14 @@ class Leaf:
         return (*(part.length for part in self.path if isinstance(part, Repeat)), *self.frames)
 
     @property
+    def is_loadable(self) -> bool:
+        """TFDS writes some step features that it cannot read back."""
+        if self.encoding in ("bytes", "zlib") and self.dtype in ("uint32", "uint64"):
+            return False
+        inner = [part for part in self.path[2:] if isinstance(part, Repeat)]
+        return not (self.is_step and any(repeat.length for repeat in inner))
+
+    @property
     def labels_file(self) -> str:
         return self.key.replace("/", "-") + ".labels.txt"
 
@@ -82,6 +91,7 @@ def parse(tree: dict[str, Any]) -> list[Leaf]:
 
 
 def _leaves(node: dict[str, Any], path: tuple[str | Repeat, ...]) -> Iterator[Leaf]:
+    require_within("nesting", len(path))
     kind, content = _kind_and_content(node)
     if kind == "FeaturesDict":
         for name, child in sorted(content.get("features", {}).items()):
@@ -177,8 +187,9 @@ def to_json(leaves: list[Leaf], depth: int = 0) -> dict[str, Any]:
     if len(leaves[0].path) == depth:
         return leaves[0].node
     if isinstance(repeat := leaves[0].path[depth], Repeat):
-        kind = "Dataset" if depth == 1 and leaves[0].is_step else repeat.kind
-        return _node(kind, {"feature": to_json(leaves, depth + 1), "length": str(repeat.length or -1)})
+        if depth == 1 and leaves[0].is_step:
+            repeat = Repeat("Dataset")  # dlimp takes no Sequence here, and an edit may have changed a fixed length.
+        return _node(repeat.kind, {"feature": to_json(leaves, depth + 1), "length": str(repeat.length or -1)})
     children: dict[Any, list[Leaf]] = {}
     for leaf in leaves:
         children.setdefault(leaf.path[depth], []).append(leaf)

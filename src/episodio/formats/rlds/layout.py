@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.limits import require_within
 from episodio.storage.files import inside, read_json
 
 INFO, FEATURES, METADATA = "dataset_info.json", "features.json", "metadata.json"
@@ -55,6 +56,8 @@ def read_layout(folder: Path) -> Layout:
         for split in info.get("splits", ()):
             template = _either(split, "filepathTemplate", "filepath_template") or COUNTED_NAMES
             lengths = [int(length) for length in _either(split, "shardLengths", "shard_lengths") or ()]
+            if not (isinstance(split["name"], str) and isinstance(info["name"], str)):
+                raise DataError("the names of the dataset and its splits must be text. Correct them.")
             if min(lengths, default=0) < 0:
                 raise DataError(f"split {split['name']} has a negative shard length. Correct it.")
             names = [
@@ -64,6 +67,9 @@ def read_layout(folder: Path) -> Layout:
                 inside(folder, name)
             shards += [Shard(name, split["name"], length) for name, length in zip(names, lengths, strict=False)]
             unlisted.append(names[-1])
+        if len({shard.file for shard in shards}) < len(shards):
+            raise DataError("it gives two shards the same file name. Correct its splits or their filepathTemplate.")
+        require_within("episodes", sum(shard.episodes for shard in shards))
         return Layout(info["name"], info.get("version", "1.0.0"), tuple(shards), tuple(unlisted), info)
 
 
@@ -77,9 +83,8 @@ def identity(output: Path, name: str | None) -> tuple[str, str]:
         raise UsageError(f"--name must start with a letter and hold only letters, digits and _, unlike {name!r}.")
     output = output.absolute() if ".." not in output.parts else output.resolve()
     is_versioned = _VERSION.fullmatch(output.name) is not None
-    return name or _sanitised(
-        output.parent.name if is_versioned else output.name
-    ), output.name if is_versioned else "1.0.0"
+    folder, version = (output.parent.name, output.name) if is_versioned else (output.name, "1.0.0")
+    return name or _sanitised(folder), version
 
 
 def _sanitised(folder: str) -> str:

@@ -1,5 +1,6 @@
 """How each field is named and stored in RLDS."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from episodio.codecs.frames import can_copy
@@ -20,7 +21,8 @@ _TRAINED_ON = (*_GROUPS, Role.REWARD, Role.DISCOUNT)
 
 
 def fit(view: View, lossless: bool) -> View:
-    if view.schema.format != "rlds":
+    is_foreign = view.schema.format != "rlds"
+    if is_foreign:
         view = _follow_conventions(view)
     for role in (Role.FIRST, Role.LAST):
         if not view.is_as_stored and not view.schema.key_of(role):
@@ -28,7 +30,7 @@ def fit(view: View, lossless: bool) -> View:
     everything = {**view.schema.fields, **view.schema.attributes}
     view = fields.drop(view, [k for k, s in everything.items() if 0 in s.shape], "dropped: it is empty", Kind.INFO)
     for key, spec in view.schema.fields.items():
-        is_plain = spec.dtype == "float64" and spec.is_numeric and not _stored_leaf(spec)
+        is_plain = spec.dtype == "float64" and spec.is_numeric and is_foreign
         if is_plain and spec.role in _TRAINED_ON and not spec.image and not lossless:
             view = values.cast(view, key, "float32", why="so that dlimp reads it (--lossless keeps it)")
     if any(key.split("/")[0] == "steps" for key in view.schema.attributes):
@@ -59,14 +61,13 @@ def _follow_conventions(view: View) -> View:
 
 
 def _fits_picture(spec: Field) -> bool:
-    return (spec.dtype in ("uint8", "uint16") and spec.channels in (1, 3, 4)) or (spec.dtype, spec.channels) == (
-        "float32",
-        1,
-    )
+    is_whole = spec.dtype in ("uint8", "uint16") and spec.channels in (1, 3, 4)
+    return is_whole or (spec.dtype == "float32" and spec.channels == 1)
 
 
 def _stored_leaf(spec: Field) -> Leaf | None:
-    return spec.hints.get("rlds")
+    stored = spec.hints.get("rlds")
+    return stored if stored and stored.is_loadable else None
 
 
 def plan_leaves(view: View, lossless: bool) -> tuple[dict[str, Leaf], dict[str, Leaf], list[Note]]:
@@ -79,7 +80,24 @@ def plan_leaves(view: View, lossless: bool) -> tuple[dict[str, Leaf], dict[str, 
         ):
             text = f"encoded again as JPEG at quality {JPEG_QUALITY} (--lossless uses PNG)"
             notes.append(Note(Kind.LOSS, schema.origin_of(key), text))
-    return steps, {key: _leaf(key, spec, (), lossless) for key, spec in schema.attributes.items()}, notes
+    attributes = {key: _leaf(key, spec, (), lossless) for key, spec in schema.attributes.items()}
+    return (
+        steps,
+        attributes,
+        [*notes, *_lost_labels(view, schema.fields, steps), *_lost_labels(view, schema.attributes, attributes)],
+    )
+
+
+def _lost_labels(view: View, specs: Mapping[str, Field], leaves: dict[str, Leaf]) -> Iterator[Note]:
+    read = [spec for s in view.sources for spec in (*s.schema.fields.values(), *s.schema.attributes.values())]
+    labelled = {spec.origin for spec in read if (stored := _stored_leaf(spec)) and stored.labels}
+    for key, spec in specs.items():
+        if spec.origin in labelled and not leaves[key].labels:
+            yield Note(
+                Kind.LOSS,
+                spec.origin,
+                "its class names differ between sources or no longer apply: only the numbers stay",
+            )
 
 
 def _leaf(key: str, spec: Field, root: tuple[str | Repeat, ...], lossless: bool) -> Leaf:
@@ -99,7 +117,7 @@ def _new_leaf(path: tuple[str | Repeat, ...], spec: Field, lossless: bool) -> Le
         stays_jpeg = spec.lossy and spec.dtype == "uint8" and spec.channels != 4 and not lossless
         codec = spec.encoding if can_copy(spec) and spec.encoding else "jpeg" if stays_jpeg else "png"
         return image_leaf(path, spec.dtype, shape, codec)
-    while None in shape and (shape[0] is None or spec.dtype == TEXT):
+    while None in shape and (shape[0] is None or spec.dtype in (TEXT, "uint32", "uint64")):
         path, shape = (*path, Repeat()), shape[1:]
     if spec.dtype == TEXT:
         return tensor_leaf(path, TEXT, shape, "none") if shape else text_leaf(path)

@@ -8,19 +8,19 @@ import numpy as np
 from episodio.containers import tfrecord
 from episodio.containers.example import Example
 from episodio.formats.contract.reader import Reader
-from episodio.formats.rlds import decoding, features
+from episodio.formats.rlds import decoding, features, shards
 from episodio.formats.rlds.features import Leaf
 from episodio.formats.rlds.layout import FEATURES, INFO, METADATA, Layout, read_layout
 from episodio.model.columns import Column
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, blame, listing
+from episodio.model.errors import DataError, blame
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.schema import TEXT, Alignment, Field, Role, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import entries, inside, read_json
+from episodio.storage.files import entries, inside, open_file, read_json
 from episodio.storage.handles import Recent
 
 _OWN_FILE = re.compile(r"(dataset_info|features|metadata)\.json|.+\.tfrecord-\d+(-of-\d+)?|.+\.labels\.txt")
@@ -35,9 +35,9 @@ class RldsReader(Reader):
     format = "rlds"
     stores_splits = True
 
-    def __init__(self, path: Path, schema: Schema, missing: list[str]) -> None:
+    def __init__(self, path: Path, schema: Schema, incomplete: DataError | None) -> None:
         super().__init__(path)
-        self.schema, self._missing, self._offsets = schema, missing, Recent(256)
+        self.schema, self._incomplete, self._indexes = schema, incomplete, Recent(256)
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -62,44 +62,43 @@ class RldsReader(Reader):
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
-        layout = read_layout(path) if (path / INFO).exists() else Layout("", "", (), (), {})
-        missing = [shard.file for shard in layout.shards if not (path / shard.file).exists()] if layout.name else [INFO]
-        notes = [
-            Note(Kind.WARNING, "", f"{path / name} is not listed in {INFO}, so neither TFDS nor Episodio reads it")
-            for name in layout.unlisted
-            if (path / name).exists()
-        ]
+        if (path / INFO).exists():
+            layout = read_layout(path)
+            incomplete, notes = shards.take_stock(path, layout)
+        else:
+            layout, notes = Layout("", "", (), (), {}), []
+            incomplete = DataError(f"files are missing: {INFO} and the shards. Download or restore them.", path)
         schema = _read_schema(path, layout)
-        shards = [
-            EpisodeTable.of(s.episodes, file=s.file, start=np.arange(s.episodes), split=s.split, detail=s.episodes)
-            for s in layout.shards
-        ]
-        reader, table = cls(path, schema, missing), EpisodeTable.chain(shards).renumbered()
+        if options.skip_bad:
+            tables = shards.salvaged_tables(path, layout, notes)
+        else:
+            tables = [shards.table_of(shard, shard.episodes) for shard in layout.shards]
+        reader, table = cls(path, schema, incomplete), EpisodeTable.chain(tables).renumbered()
         if options.last_row == "filler":
             schema = replace(schema, alignment=Alignment.FINAL_ROW)
-        elif options.last_row == "auto" and not (manifest or missing) and reader._ends_with_filler(table):
+        elif options.last_row == "auto" and not manifest and reader._ends_with_filler(table):
             schema = replace(schema, alignment=Alignment.FINAL_ROW, alignment_guessed=True)
             text = f"{path}: sampled episodes end in a row of zero action and reward, taken as filler (see --last-row)"
             notes.append(Note(Kind.INFO, "", text))
         return View.of(reader, schema, table, notes)
 
     def require_complete(self) -> None:
-        if self._missing:
-            raise DataError(f"files are missing: {listing(self._missing)}. Download or restore them.", self.path)
+        if self._incomplete:
+            raise self._incomplete
 
-    def record_span(self, ref: EpisodeRef) -> tuple[int, int]:
-        """Where the framed record starts, and its size."""
-        offsets = self._offsets.get(ref.file, lambda: tfrecord.record_offsets(self.file_of(ref)))
-        if len(offsets) - 1 != ref.detail:
-            problem = f"it holds {len(offsets) - 1} episodes, but {INFO} lists {ref.detail}. Restore or correct one."
-            raise DataError(problem, self.file_of(ref))
-        return int(offsets[ref.start]), int(offsets[ref.start + 1] - offsets[ref.start])
+    def record_span(self, ref: EpisodeRef, use_cache: bool = False) -> tuple[int, int]:
+        """Where the framed record starts, and its size. A straight copy has no use for the cache of offsets."""
+        index = self._indexes.get(ref.file, lambda: shards.ShardIndex(self.file_of(ref), ref.detail))
+        try:
+            return index.span(ref.start, use_cache)
+        except DataError as error:
+            raise DataError(error.problem, f"{self.file_of(ref)}, episode {ref.number}") from error.__cause__
 
-    def record(self, ref: EpisodeRef) -> bytes:
-        return tfrecord.read_record(self.file_of(ref), self.record_span(ref)[0])
+    def record(self, ref: EpisodeRef, use_cache: bool = False) -> bytes:
+        return tfrecord.read_record(self.file_of(ref), self.record_span(ref, use_cache)[0])
 
     def read(self, ref: EpisodeRef) -> Episode:
-        example = Example(self.record(ref))
+        example = Example(self.record(ref, use_cache=True))
         columns: dict[str, Column] = {
             key: decoding.step_column(example, spec.hints["rlds"], spec) for key, spec in self.schema.fields.items()
         }
@@ -117,18 +116,29 @@ class RldsReader(Reader):
         """RLDS calls the last action invalid, yet robot converters store a real one. Only the values can tell."""
         actions = [key for key, spec in self.schema.with_role(Role.ACTION).items() if spec.is_numeric]
         last, acted = self.schema.key_of(Role.LAST), 0.0
-        for ref in table.take(slice(_SAMPLED_EPISODES)):
+        if not (last and actions):
+            return False
+        sampled = 0
+        for ref in table.take(slice(_SAMPLED_EPISODES * 8)):
+            if sampled == _SAMPLED_EPISODES:
+                break
+            if ref.problem:
+                continue
             try:
                 with blame(self.path):
                     columns = self.read(ref).columns
                     values = [np.asarray(columns[key]) for key in (*actions, *self.schema.with_role(Role.REWARD))]
-                    if not last or not np.any(columns[last][-1:]) or any(column[-1:].any() for column in values):
+                    if not len(columns[last]):
+                        continue
+                    if not np.any(columns[last][-1:]) or any(column[-1:].any() for column in values):
                         return False
                     # Where zero actions are common, as with discrete ones, a last zero says little.
                     steps = np.any([v[:-1].any(axis=tuple(range(1, v.ndim))) for v in values[: len(actions)]], axis=0)
                     acted += 1 if np.size(steps) and np.all(steps) else 0.2 * np.any(steps)
-            except DataError:
-                continue  # Reported when the episode itself is read.
+                    sampled += 1
+            except DataError as error:
+                if error.may_pass:  # Damage is reported when the episode itself is read.
+                    raise
         return acted >= 1
 
 
@@ -147,7 +157,8 @@ def _read_schema(path: Path, layout: Layout) -> Schema:
 
 def _with_labels(path: Path, leaf: Leaf) -> Leaf:
     if "classLabel" in leaf.node and (file := inside(path, leaf.labels_file)).exists():
-        return replace(leaf, labels=file.read_bytes().decode())
+        with open_file(file) as stream:
+            return replace(leaf, labels=stream.read().decode())
     return leaf
 
 

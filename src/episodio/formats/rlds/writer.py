@@ -6,15 +6,15 @@ from functools import partial
 from typing import Any, ClassVar
 
 from episodio.codecs.frames import can_copy
-from episodio.containers import example, tfrecord
+from episodio.containers import tfrecord
 from episodio.formats.contract.writer import Assembly, Batch, ShardCutter, Writer
 from episodio.formats.rlds import features, planning
-from episodio.formats.rlds.encoding import stored_lists
+from episodio.formats.rlds.encoding import Record
 from episodio.formats.rlds.features import Leaf
 from episodio.formats.rlds.layout import COUNTED_NAMES, FEATURES, INFO, METADATA, identity, shard_name
 from episodio.formats.rlds.reader import RldsReader
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.errors import UsageError, blame
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ShardSize
 from episodio.model.view import View
@@ -22,7 +22,6 @@ from episodio.storage.durability import start_writeback
 from episodio.storage.workspace import Workspace, copy_range
 
 DEFAULT_SHARD_SIZE = ShardSize(200_000_000, in_bytes=True)
-RECORD_LIMIT = 2**31 - 1  # Protobuf's.
 _WRITEBACK_BYTES = 4 << 20
 
 
@@ -35,13 +34,15 @@ class PlannedShard:
 
 class RldsWriter(Writer):
     format = "rlds"
-    takes = ("shard_size", "name")
+    takes = ("shard_size", "name", "images")
     stores_splits = True
     stores_metadata = True
     last_files = (FEATURES, INFO)
     template: ClassVar[str] = COUNTED_NAMES
 
     def adapt(self, view: View) -> View:
+        if self.options.images == "video":
+            raise UsageError("RLDS holds one picture a step, and no video. Use --images frames, or leave it out.")
         self.name, self.version = identity(self.output, self.options.name)
         for split in view.table.split_counts():
             if split == "all" or not re.fullmatch(r"[\w-]+", split):
@@ -106,19 +107,12 @@ class RldsWriter(Writer):
 
     def _encoded(self, view: View, episodes: Iterator[Episode]) -> Iterator[bytes]:
         for position, episode in enumerate(episodes):
-            lists: dict[str, tuple[example.ListKind, Any]] = {}
+            record = Record()
             for leaves, values in ((self._steps, episode.columns), (self._attributes, episode.attributes)):
                 for key, leaf in leaves.items():
                     with blame(f"{view.locate(position)}, field {self.schema.origin_of(key)}"):
-                        lists |= stored_lists(leaf, values[key])
-            size = sum(_stored_size(kind, values) for kind, values in lists.values())
-            if size > RECORD_LIMIT:
-                raise DataError(
-                    f"its record would be {size:,} bytes, and RLDS allows {RECORD_LIMIT:,}. "
-                    "Make it smaller with --resize, --stride or --drop.",
-                    view.locate(position),
-                )
-            yield example.serialise(lists)
+                        record.add(leaf, values[key])
+            yield record.serialise()
 
     def plan_shards(self, receipts: list[Any]) -> dict[str, list[PlannedShard]]:
         """The one layout from which names, counts and lengths all come."""
@@ -166,11 +160,6 @@ class RldsWriter(Writer):
                 work.write(leaf.labels_file, leaf.labels)
         if self.schema.metadata:
             work.write(METADATA, _pretty(dict(self.schema.metadata)))
-
-
-def _stored_size(kind: example.ListKind, values: Any) -> int:
-    """Roughly, since integers vary in width."""
-    return sum(len(value) for value in values) if kind == "bytes_list" else 4 * len(values)
 
 
 def _join(name: str, spans: list[list[Any]], work: Workspace) -> None:
