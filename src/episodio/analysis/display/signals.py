@@ -30,7 +30,7 @@ def shown_signals(schema: Schema) -> list[str]:
 
     # robomimic's "states", for one, has no role.
     unnamed = [key for key in having(None) if schema.fields[key].shape not in ((), (1,))]
-    return [*having(Role.ACTION), *(having(Role.OBSERVATION) or unnamed), *having(Role.REWARD)] or having(None)
+    return [*having(Role.ACTION), *having(Role.REWARD), *(having(Role.OBSERVATION) or unnamed)] or having(None)
 
 
 def dimension_names(spec: Field) -> list[str]:

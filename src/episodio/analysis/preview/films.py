@@ -1,7 +1,7 @@
 """Episodes one after another, as a GIF or an mp4."""
 
 from collections.abc import Iterator, Sequence
-from fractions import Fraction
+from itertools import chain
 from math import ceil
 from pathlib import Path
 
@@ -12,13 +12,14 @@ from episodio.analysis.display.sampling import every
 from episodio.analysis.preview.drawing import GAP, LINE_HEIGHT, write_right
 from episodio.analysis.preview.layout import Layout
 from episodio.analysis.preview.scenes import Scene
+from episodio.codecs.video.writing import Encoding, encode_video
 from episodio.engine.progress import Console
 from episodio.engine.survey import measure
 from episodio.engine.workers import Workers
 from episodio.model.notes import Kind, Note
 from episodio.model.view import View
 
-_PANELS_IN_ROW = 3
+_PANELS_IN_ROW = 4
 _GIF_HEIGHTS, _VIDEO_HEIGHTS = (192, 240), (256, 480)  # Of a camera: the least and the most.
 _MOST_GIF_FRAMES = 300  # Pillow holds them all in memory.
 _FASTEST_GIF = 25  # Frames a second. Browsers slow down much faster ones.
@@ -42,19 +43,10 @@ def write_gif(view: View, fps: float, path: Path, workers: Workers, console: Con
 
 
 def write_mp4(view: View, fps: float, path: Path, console: Console) -> None:
-    import av
-
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(fps).limit_denominator(1001), {"crf": "20", "preset": "veryfast"}
-        )
-        stream.pix_fmt = "yuv420p"
-        stream.codec_context.thread_count = 1  # The bytes would depend on the number of cores.
-        for number, image in enumerate(_frames(view, 1, _VIDEO_HEIGHTS, console)):
-            if number == 0:
-                stream.width, stream.height = image.size
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(image), "rgb24")))
-        container.mux(stream.encode())
+    frames = _frames(view, 1, _VIDEO_HEIGHTS, console)
+    first = next(frames)
+    encoding = Encoding(first.height, first.width, "h264", crf=21, keyframe_interval=60)
+    encode_video(path, map(np.asarray, chain([first], frames)), fps, encoding)
 
 
 def _frames(view: View, stride: int, heights: Sequence[int], console: Console) -> Iterator[Image.Image]:

@@ -70,7 +70,7 @@ function addHistogram(card, all) {
     return `${[...ends].join(" to ")}: ${plural(counts[bin], "episode")}`;
   };
   const options = {
-    height: 150,
+    height: 160,
     padding: [8, 14, 0, 0],
     cursor: { x: false, y: false, drag: { x: false }, points: { show: false } },
     scales: {
@@ -106,13 +106,17 @@ class SignalPlot {
     this.swatches = this.lines.map(() => element("i"));
     this.playhead = element("div", { className: "playhead" });
     const box = parent.appendChild(element("div", { className: "signal" }, this.#legend(signal)));
+    const lineStyle = { width: this.lines.length > 8 ? 1 : 1.5, points: { show: rows.length < 4 } };
     const options = {
       height,
       padding: [8, 14, 0, 0],
       cursor: { show: false },
-      scales: { x: { time: false, range: () => [0, Math.max(1, rows.at(-1))] } },
+      scales: {
+        x: { time: false, range: () => [0, Math.max(1, rows.at(-1))] },
+        y: { range: (_, low, high) => (low || high ? uPlot.rangeNum(low, high, 0.1, true) : [-1, 1]) },
+      },
       axes: [axis({ size: 22, incrs: WHOLE_STEPS, grid: { show: false } }), axis({ size: 54, space: 24 })],
-      series: [{}, ...this.lines.map((_, line) => ({ stroke: () => seriesColour(line), width: 1.4, points: { show: rows.length < 4 } }))],
+      series: [{}, ...this.lines.map((_, line) => ({ stroke: () => seriesColour(line), ...lineStyle }))],
       hooks: { draw: [() => this.swatches.forEach((swatch, line) => (swatch.style.background = seriesColour(line)))] },
     };
     const gapped = this.lines.map((line) => Array.from(line, (value) => (Number.isFinite(value) ? value : null)));
@@ -137,7 +141,7 @@ class SignalPlot {
   #legend({ key, names, dimensions }) {
     this.buttons = names.map((name, line) => {
       const properties = { className: "plain", ariaPressed: "true", onclick: () => this.#isolate(line) };
-      const label = dimensions > 1 ? [clippedText("span", name)] : [];
+      const label = dimensions > 1 ? [clippedText("span", `${name}:`)] : [];
       return element("button", properties, this.swatches[line], ...label, this.readouts[line]);
     });
     const legend = element("div", { className: "legend" }, element("h3", {}, key));

@@ -76,7 +76,8 @@ function showFindings(findings, table) {
   for (const { severity, text, episodes } of findings) {
     const onclick = () => table.showOnly(episodes);
     const link = element("button", { className: "plain link", onclick }, `Show ${plural(episodes.length, "episode")}`);
-    byId("finding-list").append(item(severity, severity, text, " ", episodes.length ? link : ""));
+    const parts = text.split(/`((?:convert|episodio) [^`]*)`/).map((part, at) => (at % 2 ? element("code", {}, part) : part));
+    byId("finding-list").append(item(severity, severity, ...parts, " ", episodes.length ? link : ""));
   }
   if (!findings.length) byId("finding-list").append(item("good", "passed", "The check found nothing wrong."));
 }

@@ -93,7 +93,7 @@ class Player {
     byId("stage").classList.toggle("single", !cameras.length || !signals.length);
     removeCharts(byId("signals"));
     byId("signals").replaceChildren();
-    const height = cameras.length && signals.length > 2 ? 124 : 190;
+    const height = signals.length > 2 ? 124 : 190;
     const seekRow = (row) => {
       const distances = this.stopRows.map((stopRow) => Math.abs(stopRow - row));
       this.#seek(distances.indexOf(Math.min(...distances)));

@@ -13,8 +13,9 @@ class EpisodeTable {
   constructor({ episodes, findings }, playable, ticks, onPlay) {
     Object.assign(this, { episodes, ticks, onPlay, playable: new Set(playable), order: episodes.episode });
     this.findingsOf = new Map();
-    for (const finding of findings) {
-      for (const episode of finding.episodes) this.findingsOf.set(episode, [...(this.findingsOf.get(episode) ?? []), finding]);
+    // A warning about every episode sets none apart.
+    for (const finding of findings.filter((f) => f.severity === "error" || f.episodes.length < this.order.length)) {
+      for (const at of finding.episodes) this.findingsOf.set(at, [...(this.findingsOf.get(at) ?? []), finding]);
     }
     const hasValues = (name) => episodes[name].some((value) => value !== null && value !== "");
     this.columns = [...EpisodeTable.NUMERIC, ...EpisodeTable.TEXTUAL].filter(hasValues);
@@ -40,7 +41,8 @@ class EpisodeTable {
       const button = element("button", { className: "plain", onclick: () => this.#sort(name) }, name[0].toUpperCase() + name.slice(1));
       return [name, element("th", { className: EpisodeTable.NUMERIC.includes(name) ? "numeric" : "" }, button)];
     }));
-    byId("episode-table").tHead.rows[0].append(element("th", {}, this.tickAll), ...this.headers.values(), element("th"));
+    const cells = [element("th", {}, this.tickAll), ...this.headers.values(), element("th"), element("th")];
+    byId("episode-table").tHead.rows[0].append(...cells);
   }
 
   #connectControls() {
@@ -114,18 +116,18 @@ class EpisodeTable {
       if (EpisodeTable.TEXTUAL.includes(name)) return clippedText("td", value);
       return element("td", { className: "numeric" }, name === "return" ? formatNumber(value, 5) : String(value ?? "–"));
     });
-    const extras = element("td", { className: "numeric" });
+    const [flag, play] = [element("td"), element("td")];
     const findings = this.findingsOf.get(episode);
     if (findings) {
       const { severity } = findings.find((finding) => finding.severity === "error") ?? findings[0];
       const title = findings.map((finding) => finding.text).join("\n");
-      extras.append(element("span", { className: `badge ${severity}`, title }, severity), " ");
+      flag.append(element("span", { className: `badge ${severity}`, title }, severity));
     }
     if (this.playable.has(episode)) {
       const properties = { className: "plain link", ariaLabel: `Play episode ${episode}`, onclick: () => this.onPlay(episode) };
-      extras.append(element("button", properties, "Play"));
+      play.append(element("button", properties, "Play"));
     }
-    return element("tr", {}, element("td", {}, tick), ...cells, extras);
+    return element("tr", {}, element("td", {}, tick), ...cells, flag, play);
   }
 
   #showTicks() {

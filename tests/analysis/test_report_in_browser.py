@@ -1,0 +1,277 @@
+import base64
+import io
+import os
+import shlex
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from support.browser import chromium, find_chromium
+from support.episodes import LENGTHS, make_episode, save_dreamer_episodes, save_episodes
+from support.frames import frame_number, numbered_frames
+
+import episodio
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("install chromium, or set EPISODIO_CHROMIUM")
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. The test fails if it logs an error or asks for anything but itself."""
+    contexts, faults = [], []
+
+    def open_page(path, **settings):
+        contexts.append(browser.new_context(offline=True, **settings))
+        page, address = contexts[-1].new_page(), path.as_uri()
+        page.on("request", lambda request: request.url.split("#")[0] == address or faults.append(request.url))
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error))
+        page.goto(address)
+        page.wait_for_selector("body[data-ready], #failure:not([hidden])")
+        assert not faults
+        return page
+
+    open_page.faults = faults
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert not faults
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return save_episodes(tmp_path_factory.mktemp("episodes"))
+
+
+@pytest.fixture(scope="module")
+def report(source, tmp_path_factory):
+    return report_on(source, tmp_path_factory.mktemp("report"))
+
+
+def report_on(source, folder, **options):
+    return episodio.report(source, folder / "page.html", progress=False, **options)
+
+
+def pixels(canvas):
+    encoded = canvas.evaluate("canvas => canvas.toDataURL()").partition(",")[2]
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB"))
+
+
+def camera(page, key):
+    return pixels(page.locator("figure", has_text=key).locator("canvas"))
+
+
+def readouts(page, key):
+    return page.locator(".signal", has=page.get_by_text(key, exact=True)).locator("output").all_text_contents()
+
+
+def listed(page):
+    return [int(text) for text in page.locator("#episode-table tbody td:nth-child(2)").all_text_contents()]
+
+
+def sort_by(page, title):
+    page.locator("#episode-table th").get_by_text(title, exact=True).click()
+
+
+def test_the_scrubber_shows_each_rows_frames_and_numbers(visit, report):
+    page = visit(report)
+    page.select_option("#clip", "4")
+    for step in (0, 7, 11, 3):
+        expect(page.locator("#scrubber")).to_have_attribute("max", "11")
+        page.fill("#scrubber", str(step))
+        expect(page.locator("#step")).to_have_text(f"step {step} / 11")
+        assert frame_number(camera(page, "observation/image")) == 4 * 64 + step
+        assert frame_number(camera(page, "observation/wrist")) == 2048 + 4 * 64 + step
+        assert readouts(page, "action/arm") == [str(304_001 + 10 * step + dimension) for dimension in range(3)]
+        assert readouts(page, "reward") == [str(504_001 + 10 * step)]
+        assert readouts(page, "observation/joints/position")[0] == str(104_001 + 10 * step)
+    near, far = camera(page, "observation/depth")[[6, -6], 32].astype(int)
+    assert near[2] > near[0] + 50 and far[0] > far[2] + 50
+
+
+def test_a_thinned_episode_stays_in_step_and_says_so(visit, tmp_path):
+    steps = np.arange(1500)
+    source = save_episodes(tmp_path / "long", [{"image": numbered_frames(steps), "action": steps[:, None] + 1000.0}])
+    page = visit(report_on(source, tmp_path, max_size="130kB"))
+    expect(page.locator("#clip-remarks")).to_contain_text("of the 1,500 steps")
+    last, shown = int(page.get_attribute("#scrubber", "max")), []
+    assert 10 < last < 1000
+    for stop in (1, last // 2, last):
+        before = page.text_content("#step")
+        page.fill("#scrubber", str(stop))
+        expect(page.locator("#step")).not_to_have_text(before)
+        shown.append(step := int(page.text_content("#step").split()[1]))
+        assert frame_number(camera(page, "image")) == step
+        assert readouts(page, "action") == [str(1000 + step)]
+    assert shown[-1] == 1499
+
+
+def test_playing_runs_to_the_end_and_a_plot_seeks(visit, report):
+    page = visit(report)
+    page.get_by_label("Play episode 2").click()
+    expect(page.locator("#step")).to_have_text("step 8 / 8")
+    expect(page.locator("#play")).to_have_text("Play")
+    assert frame_number(camera(page, "observation/image")) == 2 * 64 + 8
+    page.locator(".signal .u-over").first.click()
+    expect(page.locator("#step")).to_have_text("step 4 / 8")
+
+
+def test_filler_actions_are_not_shown_as_real(visit, tmp_path):
+    page = visit(report_on(save_dreamer_episodes(tmp_path / "dreamer"), tmp_path))
+    assert readouts(page, "action") == ["\N{EN DASH}"] * 3
+    assert page.locator(".range").first.locator("span").all_text_contents()[:2] == ["0", "300001"]
+
+
+def test_the_overview(visit, report):
+    page = visit(report)
+    assert page.locator("#totals dd").all_text_contents()[:3] == ["6", str(sum(LENGTHS)), "6"]
+    expect(page.locator("#lengths")).to_contain_text("min 1 · median 4 · max 12")
+    expect(page.locator("#returns canvas")).to_be_visible()
+    assert page.locator(".share").all_text_contents() == ["train4", "val2", "terminated3", "truncated3"]
+    assert page.locator(".range").nth(1).locator("span").all_text_contents() == ["1", "300002", "305012"]
+    expect(page.locator("#fields tr", has_text="observation/depth")).to_contain_text("uint16(48, 64, 1)observation")
+
+
+def test_histogram_bins_hold_every_value(visit, report):
+    page = visit(report)
+    for values in ([5], [0.25, 0.25], [1, 2, 2, 9], [-0.31, 0.07, 1e3], [1e-9, 3e-9], list(range(1000))):
+        bins = page.evaluate("values => binned(values, Math.min(...values), Math.max(...values))", values)
+        edges = [*bins["starts"], bins["starts"][-1] + bins["width"]]
+        assert sum(bins["counts"]) == len(values) and len(bins["counts"]) <= 42
+        assert edges[0] <= min(values) + 1e-12 and max(values) <= edges[-1]
+
+
+def test_sorting(visit, report):
+    page, by_length = visit(report), np.argsort(LENGTHS).tolist()
+    sort_by(page, "Length")
+    assert listed(page) == by_length
+    sort_by(page, "Length")
+    assert listed(page) == by_length[::-1]
+    sort_by(page, "Ending")
+    assert listed(page) == [0, 3, 5, 1, 2, 4]
+
+
+def test_filtering(visit, report):
+    page = visit(report)
+    for text, expected in (
+        ("length>=5", [0, 2, 4]),
+        ("CAFÉ length < 4 terminated", [3, 5]),
+        ("return>2e6 episode!=2", [0, 4]),
+        ("(.*", []),
+    ):
+        page.fill("#filter", text)
+        assert listed(page) == expected
+    page.fill("#filter", "")
+    page.select_option("#filter-split", "val")
+    assert listed(page) == [4, 5]
+
+
+def test_ticks_give_an_argument_that_selects_those_episodes(visit, report, source, cli, tmp_path):
+    page = visit(report, permissions=["clipboard-read", "clipboard-write"])
+    expect(page.locator("#selection")).to_be_hidden()
+    sort_by(page, "Length")
+    for episode in (5, 2, 3):
+        page.get_by_label(f"Tick episode {episode}").check()
+    page.check("#clip-tick")
+    page.click("#copy")
+    expect(page.locator("#copy")).to_have_text("Copied")
+    argument = page.evaluate("navigator.clipboard.readText()")
+    assert argument == "--episodes 0,2:4,5"
+    cli("convert", source, "-o", tmp_path / "chosen", *shlex.split(argument))
+    assert [row["length"] for row in episodio.index(tmp_path / "chosen")] == [LENGTHS[at] for at in (0, 2, 3, 5)]
+    page.click("#invert")
+    expect(page.locator("#argument")).to_have_value("--episodes 1,4")
+    page.click("#clear")
+    expect(page.locator("#selection")).to_be_hidden()
+
+
+def test_dataset_text_stays_text(visit, tmp_path):
+    text = "</script><script>window.ran=1</script><img src=x onerror='window.ran=1'><!-- $script &amp; \u2028"
+    key, name = "<b id=injected>$data", "&lt;i&gt; ' $policy"
+    episode = {**make_episode(0, 3), "language_instruction": np.full(3, text), f"action/{key}": np.zeros((3, 2))}
+    episode[f"observation/image {key}"] = episode["observation/image"]
+    undecodable = {**episode, "language_instruction": np.full(3, b"caf\xe9")}
+    page = visit(report_on(save_episodes(tmp_path / name, [episode, undecodable]), tmp_path))
+    assert page.text_content("#clip-task") == text
+    assert text in page.locator("#episode-table td").all_text_contents()
+    assert page.text_content("h1") == name
+    for part in ("#fields", "#ranges", "#signals", "#cameras", "#findings"):
+        assert key in page.text_content(part)
+    assert page.evaluate("window.ran") is None
+    assert page.locator("img, #injected").count() == 0
+
+
+def test_the_policy_stops_a_script_that_is_not_ours(visit, report, tmp_path):
+    altered = tmp_path / "altered.html"
+    altered.write_bytes(report.read_bytes().replace(b"</body>", b"<script>window.ran = 1</script></body>"))
+    with pytest.raises(AssertionError, match="Content Security Policy"):
+        visit(altered)
+    visit.faults.clear()
+
+
+def test_damaged_episodes_are_shown(visit, tmp_path):
+    source = save_episodes(tmp_path / "damaged")
+    broken = source / "train" / "episode_2.npz"
+    broken.write_bytes(broken.read_bytes()[:900])
+    np.savez(source / "train" / "episode_3.npz", **{**make_episode(3, 3), "reward": np.full(3, np.nan, "f4")})
+    page = visit(report_on(source, tmp_path))
+    assert page.locator("#clip option").count() == 5
+    sort_by(page, "Return")
+    assert listed(page)[-2:] == [2, 3]
+    page.locator("#finding-list li", has_text="episode_2.npz").get_by_role("button").click()
+    assert listed(page) == [2]
+    expect(page.locator("#episode-table .badge")).to_have_text("error")
+
+
+@pytest.mark.parametrize(
+    ("keys", "hidden", "visible"),
+    [
+        (["action/arm", "reward"], ["#cameras"], ["#signals", "#returns", "#ranges"]),
+        (["observation/image"], ["#signals", "#returns", "#ranges"], ["#cameras"]),
+        (["language_instruction", "terminated"], ["#player"], ["#lengths"]),
+    ],
+)
+def test_what_a_dataset_lacks_is_left_out(visit, tmp_path, keys, hidden, visible):
+    source = save_episodes(tmp_path / "few", [{key: make_episode(0, 4)[key] for key in keys}])
+    page = visit(report_on(source, tmp_path, source_format="npz"))
+    assert [page.is_visible(part) for part in hidden + visible] == [False] * len(hidden) + [True] * len(visible)
+
+
+def test_light_dark_and_narrow(visit, report):
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    page = visit(report, color_scheme="dark", viewport={"width": 360, "height": 700})
+    assert background() == "rgb(15, 18, 24)"
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    dark_chart = pixels(page.locator("#lengths canvas"))
+    page.click("#theme")
+    assert background() == "rgb(244, 245, 247)"
+    assert not np.array_equal(dark_chart, pixels(page.locator("#lengths canvas")))
+
+
+def test_a_long_table_is_paged_and_ticks_reach_every_page(visit, tmp_path):
+    count = 2000
+    with h5py.File(tmp_path / "many.hdf5", "w") as file:
+        file["observations"] = file["actions"] = np.arange(2.0 * count)[:, None]
+        file["rewards"] = np.arange(2 * count) // 2 / 2
+        file["terminals"] = np.arange(2 * count) % 2 == 1
+    page = visit(report_on(tmp_path / "many.hdf5", tmp_path))
+    page.click("#next")
+    assert listed(page) == list(range(25, 50))
+    sort_by(page, "Return")
+    sort_by(page, "Return")
+    assert listed(page)[:2] == [1999, 1998]
+    page.fill("#filter", "return>=500")
+    page.check("#tick-all")
+    expect(page.locator("#argument")).to_have_value("--episodes 500:2000")
