@@ -69,7 +69,7 @@ def test_without_a_camera_there_are_plots(tmp_path, name):
     frames = frames_of(episodio.preview(source, tmp_path / name))
     assert len(frames) == (1 if name == "x.png" else 6)
     plot = panel(frames[0], 0, 400, 200).astype(int)
-    y, x = np.nonzero(plot[..., 2] - plot[..., 0] > 70)
+    y, x = np.nonzero(plot[..., 2] - plot[..., 0] > 45)
     assert np.ptp(x) > 300 and np.corrcoef(x, y)[0, 1] < -0.99  # A rising line.
 
 

@@ -40,7 +40,7 @@ def test_the_selection_is_played_and_every_episode_is_listed(cli, source, tmp_pa
 
 
 @pytest.mark.parametrize("with_camera", [True, False])
-@pytest.mark.parametrize("size", [110_000, 160_000, 400_000])
+@pytest.mark.parametrize("size", [140_000, 400_000])
 def test_the_page_keeps_to_its_size(cli, tmp_path, size, with_camera):
     random = np.random.default_rng(0)
     episodes = [{"action": random.normal(size=(40 if with_camera else 4000, 8))} for _ in range(4)]

@@ -60,7 +60,7 @@ def draw_plot(signal: Signal, rows: np.ndarray) -> Image.Image:
             if len(run) == 1 and np.isfinite(run).all():
                 pen.ellipse([*(run[0] - 4), *(run[0] + 4)], colour)
             elif np.isfinite(run).all():
-                pen.line(run.ravel().tolist(), colour, 3)
+                pen.line(run.ravel().tolist(), colour, 4 if len(signal.names) <= 8 else 2)
     plot = large.reduce(_SMOOTHING)
     for y, level in levels:
         write_right(plot, (left - 6, y), f"{level:.3g}", 11)

@@ -70,6 +70,6 @@ async function start() {
 
 start().catch((error) => {
   byId("failure").hidden = false;
-  byId("failure").textContent = `This page could not be shown (${error}). It needs a browser from mid-2023 or later.`;
+  byId("failure").textContent = `This page could not be shown (${error}). It needs a browser from 2024 or later.`;
   throw error;
 });
