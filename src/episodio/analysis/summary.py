@@ -9,17 +9,21 @@ from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field
 from episodio.model.view import View
+from episodio.storage.remote import is_remote
 
 
 def summarise(view: View, workers: Workers, console: Console) -> dict[str, Any]:
     reader, schema, notes = view.sources[0].reader, view.schema, list(view.notes)
+    steps = None
     try:
-        reader.require_complete()
+        view.require_sound()
     except DataError as error:
         notes.append(Note(Kind.WARNING, "", str(error)))
-        steps = None
     else:
-        steps = int(measure(view, workers, console).sum())
+        if is_remote(reader.path) and view.known_lengths() is None:
+            notes.append(Note(Kind.INFO, "", "steps are not counted, as that would fetch the data; `index` does it"))
+        else:
+            steps = int(measure(view, workers, console).sum())
     console.tell(notes)
     return {
         "format": reader.format,

@@ -24,7 +24,7 @@ class Describing(Reading, Running, total=False):
 @contextmanager
 def inspecting(source: PathLike, options: Mapping[str, Any]) -> Iterator[tuple[View, Workers, Console]]:
     running = RunOptions.among(options)
-    (view,) = open_sources([locate(source)], ReadOptions.among(options))
+    (view,) = open_sources([locate(source)], ReadOptions.among(options), running=running)
     with start_workers(running) as workers:
         yield view, workers, Console(quiet=not running.progress)
 

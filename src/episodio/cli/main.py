@@ -13,6 +13,7 @@ from episodio.model.errors import EpisodioError, UsageError
 from episodio.model.limits import set_limits
 from episodio.model.parsing import parse_pairs
 from episodio.model.version import __version__
+from episodio.storage.remote import is_client_error
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -40,6 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         return _fail(f"{place}{error.strerror or error}. Put that right, then run the same command again.", 1)
+    except MemoryError:
+        return _fail("out of memory. Use fewer --workers, or split long episodes with --max-steps.", 1)
+    except Exception as error:
+        if not is_client_error(error):
+            raise
+        return _fail(f"the store gave an error ({error}). Check the connection, then run the same command again.", 1)
     except KeyboardInterrupt:
         return _fail("interrupted. The same command carries on from here.", 130)
 

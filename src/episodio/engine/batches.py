@@ -1,6 +1,6 @@
 """Cutting the episodes into tasks. The cuts depend on the data alone, so any number of workers can resume a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -16,20 +16,18 @@ def most_episodes(total: int) -> int:
     return max(1, min(_BATCH_EPISODES, total // _FEWEST_BATCHES))
 
 
-def plan_batches(view: View, writer: Writer, lengths: np.ndarray | None) -> Iterator[Batch]:
-    """Without `lengths`, sizes are estimated from the first episode."""
-    if lengths is None:
-        lengths = np.full(len(view), 0 if writer.copies_shards else len(view.read(0)))
+def plan_batches(view: View, writer: Writer, lengths: np.ndarray, weights: Iterable[int]) -> Iterator[Batch]:
     most = len(view) if writer.copies_shards else most_episodes(len(view))
-    row_bytes = 0 if writer.copies_shards else view.schema.row_bytes
+    row_bytes = view.schema.row_bytes
     cutters: dict[str, ShardCutter] = {}
     number = start = size = row = first_row = 0
     place: tuple[str, int] | None = None
-    for position, (split, length) in enumerate(zip(view.table.columns["split"], lengths.tolist(), strict=True)):
+    episodes = zip(view.table.columns["split"], lengths.tolist(), weights, strict=True)
+    for position, (split, length, weight) in enumerate(episodes):
         group = split if writer.stores_splits else ""
         if group not in cutters:
             cutters[group] = writer.shard_cutter()
-        here = (group, cutters[group].place(writer.planned_bytes(view, position, length)))
+        here = (group, cutters[group].place(weight))
         if place and (here != place or position - start >= most or size + length * row_bytes > _BATCH_BYTES):
             yield Batch(view.detach(slice(start, position)), number, start, *place, first_row)
             row = row if here == place else 0

@@ -10,15 +10,17 @@ from episodio.formats.registry import reader_for
 from episodio.model.errors import DataError, UsageError
 from episodio.model.view import View
 from episodio.storage.files import entries
+from episodio.storage.remote import exists, forget_listings, is_remote
 
 
 def replaced_files(plan: Plan, overwrite: bool) -> list[Path]:
     """The existing files that go when the output is complete. Raises if the destination must not be written."""
     writer, output = plan.writer, plan.writer.output
-    if output.exists() and output.is_dir() == writer.is_one_file:
+    forget_listings(output)
+    if exists(output) and output.is_dir() == writer.is_one_file:
         found, wanted = ("folder", "file") if writer.is_one_file else ("file", "folder")
         raise UsageError(f"{output} is a {found}, and this {writer.format} output is a {wanted}. Choose another path.")
-    if blocker := next((parent for parent in output.parents if parent.is_file()), None):
+    if blocker := next((parent for parent in output.parents if not is_remote(parent) and parent.is_file()), None):
         raise UsageError(f"{blocker} is a file, so {output} cannot be made. Choose another path.")
     earlier = writer.earlier_output()
     files = _dataset_at(plan) if earlier is None else earlier

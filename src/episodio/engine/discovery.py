@@ -1,16 +1,19 @@
 """Finding datasets by their contents, and opening them."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from episodio.engine.manifests import load_manifest, restore
+from episodio.engine.workers import start_workers
 from episodio.formats.registry import all_formats, reader_for
 from episodio.model.errors import DataError, UsageError, blame, listing
 from episodio.model.manifest import UNFINISHED
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions
+from episodio.model.options import ReadOptions, RunOptions
 from episodio.model.view import View
 from episodio.storage.files import has_suffix, walk
+from episodio.storage.remote import exists
 
 _DATASET_FILES = (".hdf5", ".h5", ".zip")
 
@@ -24,7 +27,7 @@ def detect_format(path: Path, formats: Iterable[str] | None = None) -> str | Non
 
 def find_datasets(path: Path, format: str | None = None, exclude: Path | None = None) -> list[Path]:
     """The dataset at `path`, or else those below it, in natural order. `exclude` is the run's own output."""
-    if not path.exists():
+    if not exists(path):
         raise DataError("there is no such file or folder. Check the path.", path)
     formats = [format] if format else None
     if detect_format(path, formats):
@@ -70,9 +73,13 @@ def _neighbours(path: Path, view: View) -> list[Note]:
 
 
 def open_sources(
-    paths: Sequence[Path], options: ReadOptions, exclude: Path | None = None, expand: bool = False
+    paths: Sequence[Path],
+    options: ReadOptions,
+    exclude: Path | None = None,
+    expand: bool = False,
+    running: RunOptions | None = None,
 ) -> list[View]:
-    """`expand`: a folder with several datasets stands for them all."""
+    """`expand`: a folder with several datasets stands for them all. `running` may send the scans elsewhere."""
     if not paths:
         raise UsageError("Give at least one source.")
     datasets = []
@@ -83,4 +90,8 @@ def open_sources(
                 f"{path} holds {len(found)} datasets: {listing(found)}. Name one, or use `episodio merge`."
             )
         datasets += found
-    return [open_dataset(dataset, options) for dataset in datasets]
+    if running is None or (running.engine == "local" and running.executor is None):
+        return [open_dataset(dataset, options) for dataset in datasets]
+    with start_workers(running) as workers:
+        views = dict(workers.map((at, partial(open_dataset, dataset, options)) for at, dataset in enumerate(datasets)))
+    return [views[at] for at in range(len(datasets))]

@@ -14,6 +14,7 @@ from episodio.model.errors import DataError, UsageError, listing
 from episodio.model.notes import Kind, Note
 from episodio.model.version import __version__
 from episodio.model.view import View
+from episodio.storage.files import file_state
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,7 @@ class Plan:
 def file_states(files: list[Path]) -> str:
     digest = hashlib.sha256()
     for file in files:
-        state = file.stat()
-        digest.update(json.dumps([str(file.absolute()), state.st_size, state.st_mtime_ns]).encode())
+        digest.update(json.dumps([str(file.absolute()), *file_state(file)]).encode())
     return digest.hexdigest()
 
 

@@ -1,75 +1,91 @@
 """Moving a finished dataset into place.
 
-The moves are written down first, so that the next run completes them if this one dies. A new folder arrives in one
-rename, as does a single file. In an existing folder, a marker file stands for as long as old and new are mixed.
+The moves are written down first, so that the next run completes them if this one dies. A new folder on a disk arrives
+in one rename, and a single file in one step anywhere. Otherwise a marker stands in the folder until all is there, and
+the metadata that makes a dataset loadable leaves first and arrives last.
 """
 
 import json
-import shutil
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from episodio.engine.staging import Staging
+from episodio.engine.staging import COMMIT, Staging
 from episodio.model.manifest import UNFINISHED
-from episodio.storage.durability import sync, write_whole
+from episodio.storage import changes
+from episodio.storage.durability import sync
+from episodio.storage.files import inside
+from episodio.storage.remote import forget_listings, is_remote
 from episodio.storage.workspace import OUTPUT
 
-_COMMIT = "commit.json"
-_EXPLANATION = b"Episodio was stopped while replacing this dataset. Run the same command again to finish.\n"
+_EXPLANATION = b"Episodio was stopped while writing this dataset. Run the same command again to finish.\n"
 
 
-def publish(
-    staging: Staging, folder: Path, new: Sequence[str], old: Sequence[str], is_one_file: bool, outcome: dict[str, Any]
-) -> None:
-    """`old` is in the order of removal and `new` in the order of arrival. Both are relative to `folder`."""
-    for parent in {(staging.path / OUTPUT / name).parent for name in new}:
-        sync(parent)
-    commit = {"folder": str(folder.resolve()), "new": new, "old": old, "is_one_file": is_one_file, "outcome": outcome}
-    write_whole(staging.path / _COMMIT, json.dumps(commit).encode())
-    finish_publishing(staging)
+@dataclass(frozen=True)
+class Moves:
+    """Names are relative to the destination's folder."""
+
+    old: list[str]
+    new: list[str]
+    last: list[str]  # The metadata among them, in its order of arrival.
+    one_file: str | None  # The dataset's name, if it is a single file.
+    outcome: dict[str, Any]
 
 
-def finish_publishing(staging: Staging) -> dict[str, Any] | None:
+def publish(staging: Staging, folder: Path, moves: Moves) -> None:
+    files = [staging.path / OUTPUT / name for name in moves.new]
+    for path in (*files, *{file.parent for file in files}):
+        sync(path)
+    changes.write_whole(staging.path / COMMIT, json.dumps(asdict(moves)).encode())
+    finish_publishing(staging, folder)
+
+
+def finish_publishing(staging: Staging, folder: Path) -> dict[str, Any] | None:
     """Completes a publication that was begun, and returns the outcome recorded with it."""
-    if not (staging.path / _COMMIT).exists():
+    if (commit := staging.read(COMMIT)) is None:
         return None
-    commit = json.loads((staging.path / _COMMIT).read_bytes())
-    folder, staged = Path(commit["folder"]), staging.path / OUTPUT
-    if staged.exists() and not folder.exists():
-        staged.rename(folder)
-        sync(folder.parent)
+    moves, staged = Moves(**json.loads(commit)), staging.path / OUTPUT
+    if is_remote(folder) or (staged.exists() and folder.exists()):
+        _move_files(staged, folder, moves)
     elif staged.exists():
-        _move_files(staged, folder, commit["new"], commit["old"], commit["is_one_file"])
+        staged.rename(folder.resolve())
+        sync(folder.resolve().parent)
     staging.clear()
-    return commit["outcome"]
+    return moves.outcome
 
 
-def _move_files(staged: Path, folder: Path, new: list[str], old: list[str], is_one_file: bool) -> None:
-    waiting = [name for name in new if (staged / name).exists()]
-    if not is_one_file:
-        (folder / UNFINISHED).write_bytes(_EXPLANATION)
+def _move_files(staged: Path, folder: Path, moves: Moves) -> None:
+    waiting = changes.sizes_under(staged).keys() & set(moves.new)
+    if not moves.one_file:
+        changes.write_whole(folder / UNFINISHED, _EXPLANATION)
         sync(folder)
-    # Once anything new has arrived, the old is gone. A single file is replaced in one step.
-    for name in old if len(waiting) == len(new) else ():
-        if not (is_one_file and name == new[0]):
+    if len(waiting) == len(moves.new):  # Once anything new has arrived, the old is gone.
+        old = set(moves.old) - {moves.one_file}
+        for name in [name for name in reversed(moves.last) if name in old]:
             _remove(folder, name)
-    for name in waiting:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        try:
-            (staged / name).replace(folder / name)
-        except OSError:
-            shutil.move(staged / name, folder / name)  # A subfolder may lie on another file system.
-    for parent in {(folder / name).parent for name in new}:
+        changes.for_each(folder, lambda name: _remove(folder, name), sorted(old - set(moves.last)))
+
+    def bring(name: str) -> None:
+        changes.move(inside(staged, name), inside(folder, name))
+
+    changes.for_each(folder, bring, sorted(waiting - set(moves.last)))
+    for name in moves.last:
+        if name in waiting:
+            bring(name)
+    for parent in {(folder / name).parent for name in moves.new}:
         sync(parent)
-    if not is_one_file:
-        (folder / UNFINISHED).unlink()
+    if not moves.one_file:
+        changes.remove(folder / UNFINISHED)
         sync(folder)
+    forget_listings(folder)
 
 
 def _remove(folder: Path, name: str) -> None:
-    (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        for parent in Path(name).parents[:-1]:
-            (folder / parent).rmdir()
+    if not is_remote(folder) and inside(folder, name).is_dir():
+        return  # A move that was interrupted has already put a new folder here.
+    changes.remove(inside(folder, name))
+    if not is_remote(folder):
+        with suppress(OSError):
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()

@@ -7,22 +7,27 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from episodio.engine import tasks
 from episodio.engine.batches import plan_batches
 from episodio.engine.destination import protect_sources, replaced_files
 from episodio.engine.manifests import manifest_name, manifest_text
 from episodio.engine.plan import Plan, file_states
 from episodio.engine.progress import Console
-from episodio.engine.publish import finish_publishing, publish
+from episodio.engine.publish import Moves, finish_publishing, publish
 from episodio.engine.staging import Staging, claim
-from episodio.engine.survey import measure
+from episodio.engine.survey import measure, survey_positions
 from episodio.engine.workers import Workers, start_workers
 from episodio.formats.contract.writer import Batch, Writer
-from episodio.model.errors import EpisodioError, UsageError
-from episodio.model.manifest import Manifest
+from episodio.model.errors import DataError, EpisodioError, UsageError
+from episodio.model.manifest import Manifest, unrolled
 from episodio.model.notes import Kind, Note
 from episodio.model.options import RunOptions
+from episodio.model.view import View
+from episodio.storage.changes import sizes_under
 from episodio.storage.files import relative_name
+from episodio.storage.remote import forget_listings, is_remote
 from episodio.storage.workspace import OUTPUT, Workspace
 
 _WORTH_KEEPING = 1_000_000_000  # Bytes of finished work.
@@ -46,40 +51,43 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
         replaced_files(plan, options.overwrite)
         return _conversion(plan, None, plan.notes)
     fingerprint = plan.fingerprint()
-    with claim(plan.writer.output) as staging:
-        interrupted = finish_publishing(staging)
+    with claim(plan.writer.output, plan.writer.is_one_file) as staging:
+        interrupted = finish_publishing(staging, _folder(plan.writer))
         if interrupted and interrupted.pop("fingerprint") == fingerprint:
             return Conversion(**interrupted)
         replaced_files(plan, options.overwrite)
         console.say(str(plan))
         console.tell(plan.notes if console.quiet else ())
-        staging.resume(fingerprint + file_states(plan.writer.prepare()))
         try:
+            staging.resume(fingerprint + file_states(plan.writer.prepare()))
+            if staging.receipts:
+                console.say(f"Resuming: {len(staging.receipts)} tasks were finished by an earlier run.")
             with start_workers(options) as workers:
                 results = _write(plan, staging, workers, console)
+            if plan.fingerprint() != fingerprint:
+                raise DataError("A source changed during the run, so nothing was written. Run the command again.")
             conversion = _describe(plan, results, staging, console)
-            old, new = _moves(plan, staging, options.overwrite)
+            moves = _moves(plan, staging, options.overwrite, {"fingerprint": fingerprint, **asdict(conversion)})
         except EpisodioError as error:
             # Mending the input changes the fingerprint, but a fault of the disk or the network may pass.
             if not getattr(error, "may_pass", False) and staging.finished_bytes() < _WORTH_KEEPING:
                 staging.clear()
             raise
-        outcome = {"fingerprint": fingerprint, **asdict(conversion)}
-        publish(staging, _folder(plan.writer), new, old, plan.writer.is_one_file, outcome)
+        publish(staging, _folder(plan.writer), moves)
     return conversion
 
 
 def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> list[Any]:
     view, writer = plan.view, plan.writer
-    lengths = measure(view, workers, console) if writer.needs_lengths else view.known_lengths()
+    sizes = _sizes(view, writer, workers, console)
     results, work = [], Workspace(staging.path)
     with console.progress("converting", len(view)) as advance:
 
         def encoded() -> Iterator[Any]:
-            for result in _encode(writer, plan_batches(view, writer, lengths), staging, workers):
+            for result in _encode(writer, plan_batches(view, writer, *sizes), staging, workers):
                 results.append(result)
                 yield result["receipt"]
-                advance(len(result["lengths"]))
+                advance(result["episodes"])
 
         stream = encoded()
         if writer.follows_encoding:
@@ -90,6 +98,18 @@ def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> 
     writer.finish(receipts, assembled, work)
     staging.record("finish", None, work.written)
     return results
+
+
+def _sizes(view: View, writer: Writer, workers: Workers, console: Console) -> tuple[np.ndarray, Iterable[int]]:
+    """Each episode's rows, estimated where the writer does not need them, and its weight in a shard."""
+    if writer.copies_shards:
+        lengths, shard_size = np.zeros(len(view), np.int64), writer.options.shard_size
+        if shard_size and not shard_size.in_bytes:
+            return lengths, lengths.tolist()
+        return lengths, survey_positions(view, partial(writer.planned_bytes, length=0), workers, console, "scanning")
+    known = measure(view, workers, console) if writer.needs_lengths else view.known_lengths()
+    lengths = np.full(len(view), measure(view.select([0]), workers, Console(quiet=True))[0]) if known is None else known
+    return lengths, (writer.planned_bytes(view, position, length) for position, length in enumerate(lengths.tolist()))
 
 
 def _encode(writer: Writer, batches: Iterable[Batch], staging: Staging, workers: Workers) -> Iterator[Any]:
@@ -131,7 +151,9 @@ def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console
         Note(Kind(kind), field, f"{text} (in {count} episodes)") for (kind, field, text), count in counts.items()
     ]
     console.tell(remarks)
-    lengths, endings, splits = ([v for result in results for v in result[k]] for k in ("lengths", "endings", "splits"))
+    lengths, endings, splits = (
+        [value for result in results for value in unrolled(result[key])] for key in ("lengths", "endings", "splits")
+    )
     notes, writer = [*plan.notes, *remarks], plan.writer
     conversion = _conversion(plan, sum(lengths) if min(lengths) >= 0 else None, notes)
     if plan.view.skipped or not plan.is_drop_in:
@@ -140,7 +162,8 @@ def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console
         history: dict[str, Any] = {"sources": plan.sources, "options": options, "losses": conversion.losses}
         history["notes"] = [str(note) for note in notes if str(note) not in conversion.losses]
         history["skipped"] = [skip._asdict() for skip in plan.view.skipped]
-        dataset = staging.path / OUTPUT / (writer.output.name if writer.is_one_file else "")
+        dataset = staging.path / OUTPUT / writer.output.name if writer.is_one_file else staging.path / OUTPUT
+        forget_listings(dataset)
         work = Workspace(staging.path)
         work.write(manifest_name(writer.output, writer.is_one_file), manifest_text(manifest, dataset, history))
         staging.record("manifest", None, work.written)
@@ -156,16 +179,21 @@ def _folder(writer: Writer) -> Path:
     return writer.output.parent if writer.is_one_file else writer.output
 
 
-def _moves(plan: Plan, staging: Staging, overwrite: bool) -> tuple[list[str], list[str]]:
-    """What to remove and what to bring in, each in a safe order. The destination is judged again, as it is now."""
+def _moves(plan: Plan, staging: Staging, overwrite: bool, outcome: dict[str, Any]) -> Moves:
+    """The destination is judged again, as it is now."""
     writer, folder = plan.writer, _folder(plan.writer)
     old = [relative_name(file, folder) for file in replaced_files(plan, overwrite)]
     new = staging.output_files()
-    in_the_way = [folder / name for name in sorted(set(new) - set(old)) if (folder / name).exists()]
+    exists = (
+        sizes_under(folder).__contains__
+        if is_remote(folder) and not writer.is_one_file
+        else lambda name: (folder / name).exists()
+    )
+    in_the_way = [folder / name for name in sorted(set(new) - set(old)) if exists(name)]
     protect_sources(plan.view, in_the_way)
     for file in in_the_way:
         if file.is_dir() or not (overwrite and plan.is_drop_in):
             advice = "Replace it with --overwrite" if plan.is_drop_in and file.is_file() else "Move it away"
             raise UsageError(f"{file} is in the way, and is not part of an earlier output. {advice}.")
-    rank = {name: position for position, name in enumerate(writer.last_files, 1)}
-    return sorted(old, key=lambda name: -rank.get(name, 0)), sorted(new, key=lambda name: rank.get(name, 0))
+    last = [*writer.last_files, *([manifest_name(writer.output, True)] if writer.is_one_file else [])]
+    return Moves(old, new, last, writer.output.name if writer.is_one_file else None, outcome)

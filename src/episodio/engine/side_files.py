@@ -8,7 +8,10 @@ from pathlib import Path
 from episodio.engine.destination import protect_sources
 from episodio.model.errors import UsageError
 from episodio.model.view import View
+from episodio.storage.changes import make_folder, move
 from episodio.storage.durability import sync
+from episodio.storage.remote import is_remote
+from episodio.storage.workspace import temporary_folder
 
 
 @contextmanager
@@ -19,11 +22,11 @@ def side_file(path: Path, view: View, overwrite: bool) -> Iterator[Path]:
         raise UsageError(f"{path} is a folder. Give a file's name.")
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists. Replace it with --overwrite, or choose another path.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pending = path.with_name(f".{os.urandom(6).hex()}.{path.name}")
+    make_folder(path.parent)
+    pending = (temporary_folder() if is_remote(path) else path.parent) / f".{os.urandom(6).hex()}.{path.name}"
     try:
         yield pending
         sync(pending)
-        pending.replace(path)
+        move(pending, path)
     finally:
         pending.unlink(missing_ok=True)

@@ -1,102 +1,174 @@
-"""The folder beside the destination in which a run works, and the receipts that let it resume."""
+"""The hidden folder in which a run works, and the receipts that let it resume."""
 
 import json
 import os
-import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from episodio.model.errors import UsageError
-from episodio.storage.durability import exclusive_lock, sync, write_whole
+from episodio.storage import changes, remote
+from episodio.storage.durability import boot_mark, sync
+from episodio.storage.files import entries, read_bytes
+from episodio.storage.locks import exclusive_lock
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
 
+COMMIT = "commit.json"
 _LOCK, _KEY, _RECEIPTS = "lock", "key", "receipts"
+_FOLDERS = (OUTPUT, PARTS, SCRATCH, _RECEIPTS)
+_SYNC_SECONDS = 30
 
 
-def staging_path(output: Path) -> Path:
-    """On the destination's file system, so that publishing is renaming."""
-    output = output.resolve() if output.is_dir() else output.parent.resolve() / output.name
-    if output.is_dir() and (os.path.ismount(output) or not os.access(output.parent, os.W_OK)):
-        return output / ".episodio-staging"
-    return output.parent / f".{output.name}.episodio-staging"
+def staging_path(output: Path, is_one_file: bool) -> Path:
+    """On the destination's file system, so that publishing is renaming. In a store, under the destination's prefix."""
+    if remote.is_remote(output):
+        is_inside = not is_one_file
+    else:
+        output = output.resolve() if output.is_dir() else output.parent.resolve() / output.name
+        is_inside = output.is_dir() and (os.path.ismount(output) or not os.access(output.parent, os.W_OK))
+    return output / ".episodio-staging" if is_inside else output.parent / f".{output.name}.episodio-staging"
 
 
 class Staging:
+    """A receipt is written as soon as its task ends, and the task's files are synced some seconds later.
+
+    Until then it names the machine's current boot. A killed process loses nothing, and a power cut those seconds.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.receipts: dict[str, Any] = {}
+        self._boot = None if remote.is_remote(path) else boot_mark()
+        self._unsynced: list[str] = []
+        self._synced_at = time.monotonic()
 
     def resume(self, key: str) -> None:
         """Keeps the finished tasks of an earlier run with the same key, and nothing else."""
-        key_file = self.path / _KEY
-        if key_file.exists() and key_file.read_bytes() == key.encode():
-            for file in (self.path / _RECEIPTS).glob("*.json"):
-                with suppress(ValueError):  # Torn by a crash, so the task runs again.
-                    self.receipts[file.stem] = json.loads(file.read_bytes())
-        if not self.receipts or not self._is_intact():
+        if self.read(_KEY) == key.encode():
+            changes.for_each(self.path, self._load, entries(self.path / _RECEIPTS)[0])
+            self._discard_damaged()
+        if not self.receipts:
             self.clear()
-        shutil.rmtree(self.path / SCRATCH, ignore_errors=True)
-        for folder in (OUTPUT, PARTS, SCRATCH, _RECEIPTS):
-            (self.path / folder).mkdir(exist_ok=True)
-        write_whole(key_file, key.encode())
+        changes.remove_tree(self.path / SCRATCH)
+        for folder in _FOLDERS:
+            changes.make_folder(self.path / folder)
+        changes.write_whole(self.path / _KEY, key.encode(), durable=False)
+        self._unsynced = [task for task, receipt in self.receipts.items() if receipt["unsynced_in"]]
 
-    def _is_intact(self) -> bool:
+    def read(self, name: str) -> bytes | None:
+        try:
+            return read_bytes(self.path / name)
+        except FileNotFoundError:
+            return None
+
+    def _load(self, file: Path) -> None:
+        with suppress(ValueError):  # Torn by a crash, so the task runs again.
+            receipt = json.loads(read_bytes(file))
+            if file.suffix == ".json" and receipt["unsynced_in"] in (None, self._boot):
+                self.receipts[file.stem] = receipt
+
+    def _discard_damaged(self) -> None:
+        sizes = changes.sizes_under(self.path)
+
+        def is_whole(name: str, size: int, crc: int | None) -> bool:
+            return sizes.get(name) == size and (crc is None or checksum(self.path / name) == crc)
+
         released = {name for receipt in self.receipts.values() for name in receipt["released"]}
-        files = (file for receipt in self.receipts.values() for file in receipt["files"].items())
-        return all(name in released or _matches(self.path / name, *state) for name, state in files)
+        for task, receipt in list(self.receipts.items()):
+            if not all(name in released or is_whole(name, *state) for name, state in receipt["files"].items()):
+                if released:  # Doing it again may need parts that are gone.
+                    self.receipts = {}
+                    return
+                del self.receipts[task]
 
     def record(self, task: str, result: Any, files: Written, released: Sequence[str] = ()) -> None:
-        """Files reach the disk before the receipt that vouches for them."""
-        for name, (_, crc) in files.items():
+        """`released` are the parts that no task needs any more."""
+        parts = [f"{PARTS}/{part}" for part in released]
+        receipt = {"result": result, "files": files, "released": parts, "unsynced_in": self._boot}
+        self.receipts[task] = json.loads(json.dumps(receipt))  # As a resumed run would see it.
+        if parts:
+            self._sync(task)
+        else:
+            self._save(task)
+            self._unsynced.append(task)
+        changes.for_each(self.path, changes.remove, [self.path / name for name in parts])
+        if self._boot and time.monotonic() - self._synced_at > _SYNC_SECONDS:
+            while self._unsynced:
+                self._sync(self._unsynced.pop())
+            self._synced_at = time.monotonic()
+
+    def _sync(self, task: str) -> None:
+        for name, (_, crc) in self.receipts[task]["files"].items():
             if crc is None:
-                sync(self.path / name)
-        text = json.dumps({"result": result, "files": files, "released": [f"{PARTS}/{part}" for part in released]})
-        (self.path / _RECEIPTS / f"{task}.json").write_text(text)
-        self.receipts[task] = json.loads(text)  # As a resumed run would see it.
-        for name in self.receipts[task]["released"]:
-            (self.path / name).unlink(missing_ok=True)
+                with suppress(FileNotFoundError):  # A part that has been released.
+                    sync(self.path / name)
+        self.receipts[task]["unsynced_in"] = None
+        self._save(task)
+
+    def _save(self, task: str) -> None:
+        content = json.dumps(self.receipts[task]).encode()
+        changes.write_whole(self.path / _RECEIPTS / f"{task}.json", content, durable=False)
 
     def output_files(self) -> list[str]:
-        names = (name for receipt in self.receipts.values() for name in receipt["files"])
-        return sorted({name.removeprefix(f"{OUTPUT}/") for name in names if name.startswith(f"{OUTPUT}/")})
+        """The dataset's files. Any other that an interrupted task left among them is removed."""
+        written = {name: size for receipt in self.receipts.values() for name, (size, _) in receipt["files"].items()}
+        sizes = {name.removeprefix(f"{OUTPUT}/"): size for name, size in written.items() if name.startswith(OUTPUT)}
+        found = changes.sizes_under(self.path / OUTPUT)
+        for name in found.keys() - sizes.keys():
+            changes.remove(self.path / OUTPUT / name)
+        for name, size in sizes.items():
+            if found.get(name) != size:
+                raise OSError(
+                    0, "it changed during the run; every worker must see this folder", str(self.path / OUTPUT / name)
+                )
+        return sorted(sizes)
 
     def finished_bytes(self) -> int:
         return sum(size for receipt in self.receipts.values() for size, _ in receipt["files"].values())
 
     def clear(self) -> None:
         self.receipts = {}
-        (self.path / _KEY).unlink(missing_ok=True)
-        for entry in sorted(self.path.iterdir(), key=Path.is_file):
-            if entry.is_dir():
-                shutil.rmtree(entry)
-            elif entry.name != _LOCK:
-                entry.unlink()
-
-
-def _matches(path: Path, size: int, crc: int | None) -> bool:
-    return path.exists() and path.stat().st_size == size and (crc is None or checksum(path) == crc)
+        changes.remove(self.path / _KEY)
+        for folder in _FOLDERS:
+            changes.remove_tree(self.path / folder)
+        for name in (f"{_KEY}.pending", f"{COMMIT}.pending", COMMIT):
+            changes.remove(self.path / name)
 
 
 @contextmanager
-def claim(output: Path) -> Iterator[Staging]:
+def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
     """The staging folder, locked. If it is left empty it goes, with any parents that were made for it."""
-    path = staging_path(output)
-    made = [path, *(parent for parent in path.parents if not parent.exists())]
-    path.mkdir(parents=True, exist_ok=True)
+    path = staging_path(output, is_one_file)
+    is_local = not remote.is_remote(path)
+    made = [path, *(parent for parent in path.parents if is_local and not parent.exists())]
+    changes.make_folder(path)
     with ExitStack() as stack:
         try:
             stack.enter_context(exclusive_lock(path / _LOCK))
-        except (BlockingIOError, FileNotFoundError):
-            raise UsageError(f"Another run is writing {output}. Wait for it, or choose another path.") from None
+        except FileNotFoundError:
+            if is_local:
+                raise _busy(output) from None
+            raise UsageError(f"The bucket of {output} does not exist. Create it first.") from None
+        except BlockingIOError:
+            raise _busy(output) from None
         try:
             yield Staging(path)
         finally:
-            if os.listdir(path) == [_LOCK]:
-                if os.name == "nt":  # Windows cannot delete an open file.
-                    stack.close()
+            if not is_local or os.name == "nt":  # Windows cannot delete an open file.
+                stack.close()
+            if not is_local:
+                with suppress(Exception):
+                    if not changes.sizes_under(path):
+                        changes.remove_tree(path)
+            elif set(os.listdir(path)) <= {_LOCK, f"{_LOCK}.lease"}:
                 with suppress(OSError):
                     (path / _LOCK).unlink()
+                    stack.close()
                     for folder in made:
                         folder.rmdir()
+
+
+def _busy(output: Path) -> UsageError:
+    return UsageError(f"Another run is writing {output}. Wait for it, or choose another path.")

@@ -8,6 +8,7 @@ from typing import Any
 from episodio.engine.plan import refuse_losses
 from episodio.formats.contract.writer import Assembly, Batch, Writer
 from episodio.model.episode import Episode
+from episodio.model.manifest import runs
 from episodio.model.notes import Note
 from episodio.storage.workspace import Workspace, Written
 
@@ -29,13 +30,8 @@ def encode_batch(writer: Writer, batch: Batch, staging: Path) -> tuple[Any, Writ
     work = Workspace(staging)
     receipt = writer.encode(batch, episodes(), work)
     counted = [[note.kind, note.field, note.text, count] for note, count in remarks.items()]
-    return {
-        "receipt": receipt,
-        "lengths": lengths,
-        "endings": endings,
-        "splits": splits,
-        "remarks": counted,
-    }, work.written
+    facts = {"lengths": runs(lengths), "endings": runs(endings), "splits": runs(splits)}
+    return {"receipt": receipt, "episodes": len(lengths), "remarks": counted, **facts}, work.written
 
 
 def assemble(assembly: Assembly, staging: Path) -> tuple[Any, Written]:

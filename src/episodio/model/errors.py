@@ -1,6 +1,7 @@
 """The errors that users see. Anything else that escapes is a bug."""
 
 import errno
+import os
 from collections.abc import Iterable
 from types import TracebackType
 
@@ -22,11 +23,16 @@ class DataError(EpisodioError):
         super().__init__(problem, str(where))
         self.problem, self.where = problem, str(where)
 
+    def __reduce__(self) -> tuple:
+        # A cause does not survive pickling, so the one fact that it holds travels apart.
+        return DataError, self.args, {"_may_pass": self.may_pass}
+
     @property
     def may_pass(self) -> bool:
         """Whether the disk or the network failed, and the data itself may be sound."""
         cause = self.__cause__
-        return isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) in _PASSING
+        is_fault = isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) in _PASSING
+        return is_fault or vars(self).get("_may_pass", False)
 
     def __str__(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem
@@ -44,9 +50,19 @@ class blame:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, DataError) and not error.where:
             raise DataError(error.problem, self.where) from error.__cause__
-        if isinstance(error, Exception) and not isinstance(error, EpisodioError):
+        if isinstance(error, Exception) and not isinstance(error, EpisodioError) and not lack_of_space(error):
             reason = " ".join(str(error).split())[:300] or type(error).__name__
             raise DataError(f"cannot be read ({reason}). Restore the file from a good copy.", self.where) from error
+
+
+def lack_of_space(error: BaseException | None) -> int | None:
+    """The error number, if a full disk or a quota lies behind the error. HDF5 and Arrow say so only in words."""
+    while error is not None:
+        for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if getattr(error, "errno", None) == number or os.strerror(number) in str(error):
+                return number
+        error = error.__context__
+    return None
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:

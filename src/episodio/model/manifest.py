@@ -1,6 +1,7 @@
 """The record, episodio.json, of where a dataset came from and of what its format could not hold."""
 
 import base64
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from episodio.model.episode import Ending
+from episodio.model.limits import require_within
 from episodio.model.schema import Alignment, Field, Role, Schema
 
 MANIFEST_NAME = "episodio.json"
@@ -36,7 +38,7 @@ class Manifest:
             "fields": {key: _field_to_json(spec) for key, spec in schema.fields.items()},
             "attributes": {key: _field_to_json(spec) for key, spec in schema.attributes.items()},
             "metadata": {key: _value_to_json(value) for key, value in schema.metadata.items()},
-            "episodes": {"length": _runs(self.lengths), "ending": _runs(self.endings), "split": _runs(self.splits)},
+            "episodes": {"length": runs(self.lengths), "ending": runs(self.endings), "split": runs(self.splits)},
         }
 
     @classmethod
@@ -49,21 +51,26 @@ class Manifest:
             fps=stored["fps"] and float(stored["fps"]),
             metadata={key: _value_from_json(value) for key, value in stored["metadata"].items()},
         )
-        lengths, endings, splits = (_unrolled(stored["episodes"][name]) for name in ("length", "ending", "split"))
+        lengths, endings, splits = (unrolled(stored["episodes"][name]) for name in ("length", "ending", "split"))
         if not len(lengths) == len(endings) == len(splits):
             raise ValueError("its episode lists differ in length")
         endings = [ending and Ending(ending) for ending in endings]
         return cls(str(stored["format"]), schema, list(map(int, lengths)), endings, list(map(str, splits)))
 
 
-def _runs(values: Iterable[Any]) -> list[list[Any]]:
-    return [[value, sum(1 for _ in run)] for value, run in groupby(values)]
+def runs(values: Iterable[Any]) -> list[Any]:
+    """A value that repeats becomes [value, count]."""
+    counted = ((value, sum(1 for _ in run)) for value, run in groupby(values))
+    return [[value, count] if count > 1 else value for value, count in counted]
 
 
-def _unrolled(runs: list[list[Any]]) -> list[Any]:
+def unrolled(stored: list[Any]) -> list[Any]:
     values: list[Any] = []
-    for value, count in runs:
-        values += [value] * count
+    for item in stored:
+        value, count = item if isinstance(item, list) else (item, 1)
+        if count > 1000:
+            require_within("episodes", len(values) + count)
+        values += [sys.intern(str(value)) if isinstance(value, str) else value] * count
     return values
 
 

@@ -1,7 +1,6 @@
 """Where tasks write: files of the future dataset, and parts that a later task assembles."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -9,12 +8,15 @@ from typing import BinaryIO, TypeAlias
 
 from fastcrc import crc32
 
+from episodio.model.errors import lack_of_space
+from episodio.storage import changes
 from episodio.storage.durability import start_writeback
-from episodio.storage.files import inside
+from episodio.storage.files import file_state, inside, open_file
+from episodio.storage.remote import address, forget_listings, is_remote
 
 OUTPUT, PARTS, SCRATCH = "output", "parts", "scratch"
 
-# By name within the staging folder: a file's size, and its checksum if it is not to be synced.
+# By name within the staging folder: a file's size, and its checksum if it is a part on a disk, which is never synced.
 Written: TypeAlias = dict[str, tuple[int, int | None]]
 
 
@@ -44,29 +46,44 @@ class Workspace:
         return self.staging / PARTS / name
 
     def open_part(self, name: str) -> BinaryIO:
-        return self.part_path(name).open("rb")
+        forget_listings(self.staging)
+        return open_file(self.part_path(name))
 
     def adopt(self, name: str, existing: Path) -> None:
-        """Makes a finished file part of the dataset, without copying where the file system allows."""
+        """Makes a finished file part of the dataset, without moving its bytes where the storage allows."""
+        if is_remote(self.staging) and is_remote(existing) and address(existing)[0] is address(self.staging)[0]:
+            changes.copy(existing, inside(self.staging, f"{OUTPUT}/{name}"))
+            self.written[f"{OUTPUT}/{name}"] = file_state(existing)[0], None
+            return
         with self.output(name) as path:
-            try:
-                os.link(existing.resolve(), path)
-            except OSError:
-                shutil.copyfile(existing, path)
+            if is_remote(existing):
+                with open_file(existing) as source, path.open("wb") as target:
+                    copy_range(source, 0, file_state(existing)[0], target)
+            else:
+                changes.copy(existing, path)
 
     @contextmanager
     def _create(self, name: str, is_passing: bool = False) -> Iterator[Path]:
-        target = inside(self.staging, name)
-        scratch = self.staging / SCRATCH / f"{os.urandom(8).hex()}{target.suffix}"
+        target, is_local = inside(self.staging, name), not is_remote(self.staging)
+        scratch = (self.staging / SCRATCH if is_local else temporary_folder()) / f"{os.urandom(8).hex()}{target.suffix}"
         try:
             yield scratch
-            self.written[name] = scratch.stat().st_size, checksum(scratch) if is_passing else None
-            if not is_passing:
+            self.written[name] = scratch.stat().st_size, checksum(scratch) if is_local and is_passing else None
+            if is_local and not is_passing:
                 start_writeback(scratch)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            scratch.replace(target)
+            changes.move(scratch, target)
+        except Exception as error:
+            if (number := lack_of_space(error)) is None:
+                raise
+            raise OSError(number, os.strerror(number), str(scratch.parent)) from None
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def temporary_folder() -> Path:
+    from tempfile import gettempdir
+
+    return Path(gettempdir())
 
 
 def checksum(path: Path) -> int:
