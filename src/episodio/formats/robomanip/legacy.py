@@ -1,4 +1,4 @@
-"""RoboManipBaselines recordings, in the .npz form used until January 2025."""
+"""The .npz form, used until January 2025."""
 
 import re
 from collections.abc import Sequence
