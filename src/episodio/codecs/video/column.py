@@ -60,7 +60,7 @@ class VideoFrames(LazyColumn):
     def copyable_span(self) -> Span | None:
         """The chosen rows as packets that can be copied, if they are one run with clean cuts."""
         with blame(self.where):
-            track, start, _ = self._locate()
+            track, start, _ = self._locate().require_present()
         if not len(self) or (np.diff(self.rows) != 1).any():
             return None
         span = Span(track, start + int(self.rows[0]), start + int(self.rows[-1]) + 1)
@@ -99,7 +99,12 @@ def _decode(track: Track, start: int, stop: int) -> Iterator[Any]:
     decoder.extradata, decoder.height, decoder.width = stream.setup or None, stream.height, stream.width
     decoder.colorspace, decoder.color_range = stream.colour
     decoder.thread_count = 1  # The pipeline's workers already fill the cores.
-    decoder.options = {"err_detect": "explode", "max_pixels": str(4 * (stream.height + 64) * (stream.width + 64))}
+    # Entering an open group, H.264 complains of missing frames that it would only have discarded.
+    is_open_group = track.frame_of[start] > start
+    decoder.options = {
+        "max_pixels": str(4 * (stream.height + 64) * (stream.width + 64)),
+        "err_detect": "0" if is_open_group else "explode",
+    }
     for number, payload in enumerate(track.payloads(start, stop), start):
         if track.packets["time"][number] < track.packets["time"][start]:
             continue  # It leans on the group before.

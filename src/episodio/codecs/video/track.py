@@ -14,6 +14,7 @@ from episodio.storage.files import open_file
 
 _BLOCK_BYTES = 2 << 20
 _PACKET = np.dtype([("time", "i8"), ("position", "i8"), ("size", "i8"), ("is_key", "?"), ("is_hidden", "?")])
+_CUT_SHORT = "the video is cut short. Restore the file from a good copy."
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -64,6 +65,7 @@ class Track:
 
     path: Path
     stream: Stream
+    file_size: int
     fps: float
     packets: np.ndarray
     frame_of: np.ndarray  # By packet; -1 where an edit list hides the frame.
@@ -82,7 +84,17 @@ class Track:
         frame_of[packet_of] = np.arange(len(packet_of))
         ticks = packets["time"][packet_of]
         keys = np.union1d([0], np.flatnonzero(packets["is_key"]))
-        return cls(path, described, fps, packets, frame_of, packet_of, (ticks - ticks[:1]) * time_base, keys)
+        return cls(
+            path,
+            described,
+            path.stat().st_size,
+            fps,
+            packets,
+            frame_of,
+            packet_of,
+            (ticks - ticks[:1]) * time_base,
+            keys,
+        )
 
     def __len__(self) -> int:
         return len(self.packet_of)
@@ -109,7 +121,7 @@ class Track:
                 block = file.read(size)
             for position, size in zip((some["position"] - first).tolist(), some["size"].tolist(), strict=True):
                 if position + size > len(block) or not size:
-                    raise DataError("the video is cut short. Restore the file from a good copy.")
+                    raise DataError(_CUT_SHORT)
                 yield block[position : position + size]
             start += len(some)
 
@@ -132,6 +144,12 @@ class Span(NamedTuple):
     track: Track
     start: int
     stop: int
+
+    def require_present(self) -> "Span":
+        packets = self.track.packets[self.track.packet_of[self.start : self.stop]]
+        if (packets["position"] + packets["size"] > self.track.file_size).any():
+            raise DataError(_CUT_SHORT)
+        return self
 
     @property
     def is_clean_cut(self) -> bool:

@@ -1,9 +1,6 @@
-from pathlib import Path
+"""LeRobot v3.0."""
 
+from episodio.formats.lerobot.v3_reader import LeRobotReader
+from episodio.formats.lerobot.v3_writer import LeRobotWriter
 
-class LeRobotReader:
-    """Not written yet."""
-
-    @classmethod
-    def detect(cls, path: Path) -> bool:
-        return False
+__all__ = ["LeRobotReader", "LeRobotWriter"]

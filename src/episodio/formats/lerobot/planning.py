@@ -1,0 +1,141 @@
+"""How each field is named and shaped for LeRobot."""
+
+from dataclasses import replace
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from episodio.codecs.text import to_bytes
+from episodio.formats.contract import fitting
+from episodio.formats.lerobot import layout
+from episodio.model.episode import Episode
+from episodio.model.errors import DataError, UsageError
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import TEXT, Alignment, Field, Role, Schema
+from episodio.model.view import Step, View
+from episodio.transforms import fields, flags, pictures, values
+from episodio.transforms.alignment import realign
+
+_NAMES = {Role.REWARD: "next.reward", Role.TERMINAL: "next.done", Role.TIMEOUT: "next.truncated"}
+_PREFIXES = {Role.OBSERVATION: "observation", Role.NEXT_OBSERVATION: "next.observation"}
+_HIGHEST_RANK = 5
+
+
+def fit(view: View, format: str, lossless: bool, longest_seconds: float) -> View:
+    if not (fps := view.schema.fps):
+        raise UsageError(f"{format} needs a frame rate, and the source has none. Give it with --fps.")
+    view = _drop_unfit(realign(view, Alignment.TRANSITIONS, keep_next=lossless), format)
+    view = _fit_pictures(view)
+    if view.schema.format not in layout.FORMATS:
+        view = _follow_conventions(view, format)
+    view = _avoid_own_names(fields.describe(view, replace(view.schema, format=format)))
+    if not view.schema.key_of(Role.TASK) and all(s.role is not Role.TASK for s in view.schema.attributes.values()):
+        text = "LeRobot needs a task and the source has none, so it is the empty text (give one with --task)"
+        view = view.noting(Note(Kind.INVENTED, layout.TASK, text))
+    return view.then(Step(view.schema, partial(_admit, view.schema, longest_seconds, fps)))
+
+
+def _drop_unfit(view: View, format: str) -> View:
+    def is_unfit(spec: Field) -> bool:
+        is_plain = spec.dtype == TEXT or np.dtype(spec.dtype).char in "?bBhHiIlLqQefd"
+        return spec.is_ragged or 0 in spec.shape or len(spec.shape) > _HIGHEST_RANK or not is_plain
+
+    schema = view.schema
+    unfit = {key: spec for key, spec in (*schema.fields.items(), *schema.attributes.items()) if is_unfit(spec)}
+    unfit |= {key: spec for key, spec in schema.fields.items() if spec.dtype == TEXT and spec.shape not in ((), (1,))}
+    for key, spec in unfit.items():
+        kind = Kind.INFO if 0 in spec.shape else Kind.LOSS
+        view = fields.drop(view, [key], f"dropped: {format} cannot hold {spec}", kind)
+    return view
+
+
+def is_picture(spec: Field) -> bool:
+    """Whether LeRobot can hold it as an image or a video. Other pictures are stored as plain arrays."""
+    channels = {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)}.get(spec.dtype, ())
+    return bool(spec.image) and spec.channels in channels
+
+
+def _fit_pictures(view: View) -> View:
+    for key, spec in view.schema.cameras().items():
+        if spec.channels == 3 and spec.dtype != "uint8" and _looks_like_bytes(view, key):
+            view = values.cast(view, key, "uint8")
+    cameras = view.schema.cameras()
+    view = pictures.with_layout(view, [k for k, s in cameras.items() if is_picture(s) and s.image == "chw"], "hwc")
+    text = "stored as an array of numbers, since LeRobot's pictures are 8-bit or single-channel depth"
+    unfit = [key for key, spec in cameras.items() if not is_picture(spec)]
+    return view.noting(*(Note(Kind.INFO, view.schema.origin_of(key), text) for key in unfit))
+
+
+def _looks_like_bytes(view: View, key: str) -> bool:
+    """Push-T keeps 0..255 in floats. The cast then fails on any value that it would change."""
+    column = view.read(0).columns[key]
+    frames = np.asarray(column[:: max(1, len(column) // 4)])
+    return bool(frames.size and frames.min() >= 0 and 1 < frames.max() <= 255 and (frames % 1 == 0).all())
+
+
+def _follow_conventions(view: View, format: str) -> View:
+    view = fitting.drop_boundary_flags(flags.plain_scalars(view))
+    view = fitting.one_action(view, "action", format, required=False)
+    states = _state_labels(view.schema)
+    for role, prefix in _PREFIXES.items():
+        by_label = {spec.label or key: key for key, spec in view.schema.with_role(role).items()}
+        parts = [by_label[label] for label in states if label in by_label]
+        if parts and len(parts) == len(states):
+            view = _as_state(view, parts, f"{prefix}.state", role)
+    first_of = {view.schema.key_of(role): name for role, name in _NAMES.items()}
+
+    def name_of(key: str, spec: Field) -> str:
+        prefix = _PREFIXES.get(spec.role) if spec.role else None
+        if prefix is None or key == f"{prefix}.state":
+            return first_of.get(key, key)
+        return f"{prefix}{'.images' if is_picture(spec) else ''}.{(spec.label or key).removeprefix('images/')}"
+
+    return fitting.name_fields(view, format, name_of)
+
+
+def _state_labels(schema: Schema) -> list[str]:
+    """The observation called state; else, by name, the scalars and vectors of the float type that holds the most."""
+    observed = {spec.label or key: spec for key, spec in schema.with_role(Role.OBSERVATION).items()}
+    if "state" in observed:
+        return []
+    by_dtype: dict[str, list[str]] = {}
+    for label, spec in sorted(observed.items(), key=lambda item: item[0]):
+        if spec.dtype.startswith("float") and len(spec.shape) < 2 and "embedding" not in label:
+            by_dtype.setdefault(spec.dtype, []).append(label)
+    return max(by_dtype.values(), key=lambda labels: sum(prod(observed[n].fixed_shape) for n in labels), default=[])
+
+
+def _as_state(view: View, parts: list[str], name: str, role: Role) -> View:
+    if len(parts) == 1:
+        return fields.rename(view, {parts[0]: name}, {})
+    return values.join(view, parts, name, Field("", role=role, label="state"))
+
+
+def _avoid_own_names(view: View) -> View:
+    schema, task = view.schema, view.schema.key_of(Role.TASK)
+    own = (layout.TASK, *layout.INDEX_COLUMNS)
+    names = {key: f"source.{key}" if key in own else key.replace("/", ".") for key in schema.fields}
+    taken = [key for key in schema.attributes if layout.OWN_EPISODE_COLUMN.fullmatch(key)]
+    return fields.rename(view, names | ({task: layout.TASK} if task else {}), {key: f"source.{key}" for key in taken})
+
+
+def _admit(schema: Schema, longest_seconds: float, fps: float, episode: Episode) -> Episode:
+    if not len(episode):
+        raise DataError("it has no steps, and LeRobot cannot hold an empty episode. Leave it out with --where.")
+    if len(episode) > longest_seconds * fps:
+        text = f"LeRobot's float32 timestamps may fail its own check past {longest_seconds:g} s: use --max-steps"
+        episode = episode.remarking(Note(Kind.WARNING, "", text))
+    columns, attributes, spoiled = dict(episode.columns), dict(episode.attributes), []
+    for found, specs in ((columns, schema.fields), (attributes, schema.attributes)):
+        for key in (key for key, spec in specs.items() if spec.dtype == TEXT):
+            found[key] = texts = np.asarray(found[key], object)
+            if any(text != _as_utf8(text) for text in set(texts.flat)):
+                found[key] = np.vectorize(_as_utf8, otypes=[object])(texts)
+                spoiled.append(Note(Kind.LOSS, schema.origin_of(key), "bytes that are not UTF-8 become U+FFFD"))
+    attributes = {key: np.asarray(value)[()] for key, value in attributes.items()}
+    return replace(episode, columns=columns, attributes=attributes).remarking(*spoiled)
+
+
+def _as_utf8(text: str) -> str:
+    return to_bytes(text).decode(errors="replace")
