@@ -16,6 +16,7 @@ from episodio.formats.contract import fitting
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.group_writing import attribute_entries, fit_groups, located
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode, ending_from_flags
@@ -70,7 +71,7 @@ class AlohaReader(Reader):
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         files, swapped = cls.files(path), options.jpeg_order != "rgb"
-        schema = groups.first_sound(partial(_schema_of, file, swapped) for file in files)
+        schema = prevailing(files, partial(_schema_of, swapped=swapped), schema_form)
         names = [relative_name(file, path) for file in files]
         table = EpisodeTable.of(len(files), file=names, name=[file.stem for file in files])
         text = (
@@ -118,7 +119,8 @@ def _schema_of(path: Path, swapped: bool) -> Schema:
             else:
                 spec = hdf5.field_of(dataset)
             specs[key] = infer_field(key, spec, unnamed=None)
-        if "base_action" in specs:
+        if "base_action" in specs and "action" in specs:
+            specs["action"] = replace(specs["action"], label="arms")
             specs["base_action"] = replace(specs["base_action"], role=Role.ACTION, label="base")
     survey = groups.AttributeSurvey()
     survey.add(attributes)

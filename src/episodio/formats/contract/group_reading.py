@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,22 +18,9 @@ from episodio.model.limits import require_within
 from episodio.model.notes import Kind, Note
 from episodio.model.roles import infer_field
 from episodio.model.schema import TEXT, Field, dtype_name
-
-T = TypeVar("T")
+from episodio.model.table import EpisodeRef
 
 HELD_AS_JSON = "json"  # A hint on an attribute: its text is JSON, and `null` where the episode has no value.
-_SAMPLED = 16
-
-
-def first_sound(attempts: Iterable[Callable[[], T]]) -> T:
-    """A damaged first episode should fail as an episode, and not hide what the dataset is."""
-    errors: list[DataError] = []
-    for attempt, _ in zip(attempts, range(_SAMPLED), strict=False):
-        try:
-            return attempt()
-        except DataError as error:
-            errors.append(error)
-    raise errors[0] if errors else DataError("it holds no sound episode. Restore it from a good copy.")
 
 
 def column_of(key: str, dataset: Any) -> Column:
@@ -44,8 +31,7 @@ def column_of(key: str, dataset: Any) -> Column:
 
 
 def value_of(dataset: Any) -> Any:
-    require_within("array", dataset.nbytes)
-    return as_value(dataset[()])
+    return as_value(hdf5.whole(dataset))
 
 
 def as_value(stored: Any) -> Any:
@@ -131,6 +117,13 @@ def as_surveyed(values: Mapping[str, Any], specs: Mapping[str, Field]) -> dict[s
     return held
 
 
+def damaged(ref: EpisodeRef, error: DataError) -> EpisodeRef:
+    """For damage that a scan meets. A fault of the disk or the network says nothing about the episode."""
+    if error.may_pass:
+        raise error
+    return ref._replace(problem=error)
+
+
 def hinted(spec: Field, format: str, hint: Any) -> Field:
     return replace(spec, hints={**spec.hints, format: hint})
 
@@ -142,7 +135,3 @@ def blank_row(column: Column) -> np.ndarray:
 def held_row(column: Column, last: bool = True) -> Column:
     """One row longer, by repeating the last or the first."""
     return column[(np.arange(len(column) + 1) - (not last)).clip(0, len(column) - 1)]
-
-
-def member(group: Any, name: str) -> Any:
-    return group[name]

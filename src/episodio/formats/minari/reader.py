@@ -10,6 +10,7 @@ import numpy as np
 from episodio.containers import hdf5
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.minari import spaces
 from episodio.formats.minari.storages import (
     MAIN_FILE,
@@ -53,9 +54,9 @@ def data_folder(path: Path) -> Path:
 class MinariReader(Reader):
     format = "minari"
 
-    def __init__(self, path: Path, storage: Hdf5Storage | ArrowStorage, schema: Schema) -> None:
+    def __init__(self, path: Path, storage: Hdf5Storage | ArrowStorage, schema: Schema, short: tuple[str, ...]) -> None:
         super().__init__(path)
-        self._storage, self._schema = storage, schema
+        self._storage, self._schema, self._short = storage, schema, short
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -88,15 +89,19 @@ class MinariReader(Reader):
         if not refs:
             raise DataError("it holds no episodes.", path)
         sound = [number for number, ref in enumerate(refs) if not ref.problem] or [0]
-        fields, single, found = groups.first_sound(partial(_fields, storage, number, leaves) for number in sound)
+        fields, single, short = prevailing(
+            sound, partial(_fields, storage, leaves), lambda found: (schema_form(Schema(found[0])), found[2])
+        )
+        text = "it has no row for the final state, so its last is repeated"
+        notes += [Note(Kind.INVENTED, key, text) for key in short]
         lengths = [ref.length for ref in refs]
         if min(lengths) > 0 and (steps := sum(lengths) - total) != metadata.get("total_steps", steps):
             text = f"{folder / METADATA} counts {metadata['total_steps']} steps, but the episodes have {steps}"
             notes.append(Note(Kind.WARNING, "", text))
         kept = {key: value for key, value in metadata.items() if key not in OWN_METADATA}
         schema = Schema(fields, survey.fields() | single, Alignment.FINAL_ROW, metadata=kept)
-        reader = cls(path, storage, replace(schema, metadata={}))
-        return View.of(reader, schema, EpisodeTable.of_refs(refs), [*notes, *found, *survey.notes()])
+        reader = cls(path, storage, replace(schema, metadata={}), short)
+        return View.of(reader, schema, EpisodeTable.of_refs(refs), [*notes, *survey.notes()])
 
     def read(self, ref: EpisodeRef) -> Episode:
         arrays = self._storage.arrays(ref.start)
@@ -112,7 +117,7 @@ class MinariReader(Reader):
                 spec = self._schema.fields.get(key) or groups.picture_field(stored[0])
                 columns[key] = _with_final_row(key, frames(stored, spec), steps)
             else:
-                columns[key] = _with_final_row(key, stored, steps)
+                columns[key] = _with_final_row(key, groups.held_row(stored) if key in self._short else stored, steps)
         ending = ending_from_flags(columns, self._schema)
         return Episode(columns, groups.as_surveyed(attributes, specs), ending)
 
@@ -171,7 +176,7 @@ def _scan(
                 survey.add(_passed_on(attributes))
             refs.append(ref._replace(length=length))
         except DataError as error:
-            refs.append(ref._replace(problem=error))
+            refs.append(groups.damaged(ref, error))
     extra = sorted(number for number in present if number >= total)
     text = f"{path}: episodes {listing(extra)} are not read, as {METADATA} counts only {total}"
     return refs, [Note(Kind.WARNING, "", text)] if extra else []
@@ -191,10 +196,8 @@ def _with_final_row(key: str, column: Column, steps: int) -> Column:
             raise DataError(f"field {key} has {len(column)} rows, but rewards has {steps}. Leave the episode out.")
         rows = (groups.blank_row(column), column) if key in _FLAGS else (column, groups.blank_row(column))
         return Chained(*rows) if len(column.shape) > 2 else np.concatenate(rows)
-    if len(column) == steps and steps and not key.startswith("observations"):
-        return groups.held_row(column)
     if len(column) != steps + 1:
-        lack = "lacks the final observation: it has" if len(column) == steps else "has"
+        lack = "lacks the final observation's row: it has" if len(column) == steps else "has"
         raise DataError(
             f"field {key} {lack} {len(column)} rows, where {steps} actions need {steps + 1}. "
             "Repair the episode, or leave it out with --skip-bad."
@@ -203,10 +206,10 @@ def _with_final_row(key: str, column: Column, steps: int) -> Column:
 
 
 def _fields(
-    storage: Hdf5Storage | ArrowStorage, number: int, leaves: Mapping[str, spaces.Space]
-) -> tuple[dict[str, Field], dict[str, Field], list[Note]]:
-    """The columns, the infos that hold one value an episode, and what to say of them."""
-    fields, single, notes = {}, {}, []
+    storage: Hdf5Storage | ArrowStorage, leaves: Mapping[str, spaces.Space], number: int
+) -> tuple[dict[str, Field], dict[str, Field], tuple[str, ...]]:
+    """The columns, the infos that hold one value an episode, and those that have one for each action."""
+    fields, single, short = {}, {}, []
     with blame(f"{storage.location(number)}, episode {number}"):
         arrays = storage.arrays(number)
         steps = _count_steps(arrays)
@@ -217,9 +220,9 @@ def _fields(
                 single[key] = Field(dtype_name(np.asarray(stored).dtype), label=key)
                 continue
             if is_info and len(stored) == steps:
-                notes.append(Note(Kind.INVENTED, key, "it has no row for the final state, so its last is repeated"))
+                short.append(key)
             fields[key] = _field(key, stored, leaves.get(key))
-    return fields, single, notes
+    return fields, single, tuple(short)
 
 
 def _field(key: str, stored: Stored, leaf: spaces.Space | None) -> Field:

@@ -9,7 +9,7 @@ import numpy as np
 from episodio.codecs.frames import EncodedFrames
 from episodio.codecs.text import normalised
 from episodio.containers import hdf5
-from episodio.formats.contract.group_reading import StoredFiles, as_value, attributes_of, column_of, member, value_of
+from episodio.formats.contract.group_reading import StoredFiles, as_value, attributes_of, column_of, value_of
 from episodio.formats.contract.group_writing import plain
 from episodio.formats.minari import spaces
 from episodio.model.columns import Column
@@ -53,10 +53,10 @@ class Hdf5Storage:
             return {int(name[8:]) for name in self._file() if name.startswith("episode_") and name[8:].isdecimal()}
 
     def attributes(self, number: int) -> dict[str, Any]:
-        return attributes_of(member(self._file(), f"episode_{number}"), skipped=("id",))
+        return attributes_of(self._file()[f"episode_{number}"], skipped=("id",))
 
     def arrays(self, number: int) -> dict[str, Stored]:
-        group = member(self._file(), f"episode_{number}")
+        group = self._file()[f"episode_{number}"]
         return {key: self._stored(key, dataset) for key, dataset in hdf5.datasets(group)}
 
     def _stored(self, key: str, dataset: Any) -> Stored:

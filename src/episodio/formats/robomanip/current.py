@@ -13,6 +13,7 @@ from episodio.codecs.video.track import probe, whole
 from episodio.containers import hdf5
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.robomanip.legacy import RobomanipReader, current_name, series_field
 from episodio.model.columns import Column
 from episodio.model.episode import Episode
@@ -98,7 +99,7 @@ class RecordingReader(Reader):
         if not cls._detect_current(path):
             return RobomanipReader.open(path, options, manifest)
         recordings = _recordings(path)
-        schema = groups.first_sound(partial(_schema_of, recording) for recording in recordings)
+        schema = prevailing(recordings, _schema_of, schema_form)
         files = [relative_name(recording, path) for recording in recordings]
         table = EpisodeTable.of(len(files), file=files, name=[recording.stem for recording in recordings])
         older = [relative_name(file, path) for file in files_under(path, ".npz") if file != path]
@@ -110,12 +111,9 @@ class RecordingReader(Reader):
         columns, attributes = _series(hdf5.open_hdf5(_main_file(recording)))
         if _is_compact(recording):
             rows = len(next(iter(columns.values()), ()))
-            videos = _videos(recording)
-            for key, spec in self._schema.cameras().items():
-                if key not in columns:
-                    videos.setdefault(key, recording / f"{key}{_VIDEO}")
-                    columns[key] = _frames(videos.pop(key), rows, spec)
-            columns |= {key: _frames(video, rows, _video_field(key, video)) for key, video in videos.items()}
+            expected = {key: recording / f"{key}{_VIDEO}" for key in self._schema.cameras() if key not in columns}
+            for key, video in (expected | _videos(recording)).items():
+                columns[key] = _frames(video, rows, self._schema.fields.get(key) or _video_field(key, video))
         return Episode(columns, {key: value for key, value in attributes.items() if key not in _NAME_LISTS})
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.hdf5_entries import Entry
-from episodio.formats.contract.group_reading import member, value_of
+from episodio.formats.contract.group_reading import value_of
 from episodio.model.episode import DEFAULT_SPLIT
 from episodio.model.errors import listing
 from episodio.model.notes import Kind, Note
@@ -28,7 +28,7 @@ def read_masks(
     file: Any, demos: Sequence[str], known_splits: Collection[str]
 ) -> tuple[list[str], list[OtherMasks], list[Note]]:
     """Each demo's split and other masks."""
-    stored = hdf5.datasets(member(file, GROUP)) if GROUP in file else ()
+    stored = hdf5.datasets(file[GROUP]) if GROUP in file else ()
     masks = {name: set(np.ravel(value_of(dataset)).tolist()) for name, dataset in stored}
     notes, present = [], set(demos)
     for name, members in masks.items():

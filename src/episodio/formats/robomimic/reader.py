@@ -2,7 +2,6 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.formats.contract import group_reading as groups
-from episodio.formats.contract.group_reading import member
 from episodio.formats.contract.reader import Reader
+from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.robomimic import libero
 from episodio.formats.robomimic.masks import read_masks
 from episodio.model.episode import Ending, Episode, ending_from_flags
@@ -47,8 +46,7 @@ class RobomimicReader(Reader):
         if not hdf5.is_hdf5(path):
             return False
         with hdf5.open_hdf5(path) as file, blame(path):
-            data = member(file, "data") if "data" in file else None
-            return data is not None and hdf5.is_group(data) and any(map(_DEMO.fullmatch, data))
+            return "data" in file and hdf5.is_group(file["data"]) and any(map(_DEMO.fullmatch, file["data"]))
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
@@ -57,11 +55,11 @@ class RobomimicReader(Reader):
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         with hdf5.open_hdf5(path) as file, blame(path):
-            data = member(file, "data")
+            data = file["data"]
             stored, demos = groups.attributes_of(data), sorted(data, key=natural_key)
             known = manifest.schema.attributes if manifest else ()
-            fields, per_demo = groups.first_sound(
-                partial(_fields, path, data, *demo, known) for demo in enumerate(demos)
+            fields, per_demo = prevailing(
+                enumerate(demos), lambda demo: _fields(path, data, *demo, known), lambda f: schema_form(Schema(f[0]))
             )
             survey = groups.AttributeSurvey()
             refs = [_scan(path, data, number, demo, per_demo, survey) for number, demo in enumerate(demos)]
@@ -88,8 +86,8 @@ class RobomimicReader(Reader):
         return View.of(reader, schema, table, [*notes, *survey.notes(), *_dialect_notes(path, schema)])
 
     def read(self, ref: EpisodeRef) -> Episode:
-        data = self._open.get("", lambda: member(hdf5.open_hdf5(self.path), "data"))
-        demo, schema = member(data, ref.name), self._schema
+        data = self._open.get("", lambda: hdf5.open_hdf5(self.path)["data"])
+        demo, schema = data[ref.name], self._schema
         datasets, attributes = dict(hdf5.datasets(demo)), groups.attributes_of(demo)
         attributes |= {key: groups.value_of(datasets.pop(key)) for key in self._per_demo if key in datasets}
         columns = {key: groups.column_of(key, dataset) for key, dataset in datasets.items()}
@@ -109,7 +107,7 @@ class RobomimicReader(Reader):
 def _fields(path: Path, data: Any, number: int, name: str, known: Collection[str]) -> tuple[dict[str, Field], set[str]]:
     """The columns, and the datasets that hold one value for the whole demo."""
     with blame(f"{path}, episode {number} ({name})"):
-        demo = member(data, name)
+        demo = data[name]
         datasets = dict(hdf5.datasets(demo))
         rows = int(demo.attrs[LENGTH]) if LENGTH in demo.attrs else len(datasets.get("actions", ()))
 
@@ -137,7 +135,7 @@ def _scan(
 ) -> EpisodeRef:
     try:
         with blame(f"{path}, episode {number} ({name})"):
-            demo = member(data, name)
+            demo = data[name]
             values = groups.attributes_of(demo)
             length = int(values.pop(LENGTH, UNKNOWN_LENGTH))
             require_within("steps", length)
@@ -146,7 +144,7 @@ def _scan(
             survey.add(values)
         return EpisodeRef(name=name, length=max(length, UNKNOWN_LENGTH))
     except DataError as error:
-        return EpisodeRef(name=name, problem=error)
+        return groups.damaged(EpisodeRef(name=name), error)
 
 
 def _rate(stored: Mapping[str, Any]) -> float | None:
