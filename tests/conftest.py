@@ -5,7 +5,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 from oracles.install import is_installed
+from support.forks import Forks
 from support.oracle import OFFLINE, Oracle
+from support.s3 import S3Server
 
 from episodio.cli.main import main
 
@@ -69,3 +71,24 @@ def cli(capsys):
         return SimpleNamespace(out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def forks(tmp_path_factory):
+    if not hasattr(os, "fork"):
+        pytest.skip("needs fork")
+    server = Forks(tmp_path_factory.mktemp("forks") / "output.txt")
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    with S3Server() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """The URL of a new, empty bucket."""
+    return s3_server.new_bucket()

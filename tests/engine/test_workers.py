@@ -1,0 +1,147 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+
+import psutil
+import pytest
+from support.episodes import save_episodes
+from support.outputs import TARGETS, snapshot
+
+import episodio
+from episodio.engine import workers
+from episodio.engine.resources import default_workers
+from episodio.model.options import RunOptions
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return save_episodes(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture(scope="module")
+def spawned():
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        yield pool
+
+
+class Twice(Executor):
+    """Runs each task at once, and then again."""
+
+    def submit(self, task):
+        task()
+        future = Future()
+        future.set_result(task())
+        return future
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_any_executor_gives_the_same_bytes(cli, source, spawned, tmp_path, monkeypatch, target):
+    name, flags = TARGETS[target]
+    command = ["convert", source, "-o", tmp_path / name, *flags, "--overwrite"]
+    cli(*command, "--workers", 1)
+    expected, convert = snapshot(tmp_path), episodio.convert
+    for executor in (spawned, Twice()):
+        monkeypatch.setattr(episodio, "convert", partial(convert, executor=executor), raising=False)
+        cli(*command)
+        assert snapshot(tmp_path) == expected
+
+
+def test_an_error_in_another_process_arrives_as_itself(spawned, tmp_path):
+    source = save_episodes(tmp_path / "source")
+    (source / "val" / "episode_4.npz").write_bytes(b"PK")
+    with pytest.raises(episodio.DataError, match="episode_4.npz"):
+        episodio.convert(source, tmp_path / "out", executor=spawned)
+
+
+def dying_task(marker, deaths):
+    def task():
+        if len(marker.read_text()) < deaths:
+            marker.write_text(marker.read_text() + "x")
+            os._exit(1)
+        return "done"
+
+    return task
+
+
+def test_the_tasks_of_a_dead_worker_run_again(tmp_path):
+    (marker := tmp_path / "deaths").write_text("")
+    jobs = [(n, dying_task(marker, 1) if n == 5 else partial(pow, n, 2)) for n in range(12)]
+    with workers.start_workers(RunOptions(engine="processes", workers=4)) as pool:
+        results = list(pool.map(jobs))
+    assert marker.read_text() == "x"
+    assert sorted(results) == [(n, "done" if n == 5 else n * n) for n in range(12)]
+
+
+def test_a_worker_that_keeps_dying_is_an_error(tmp_path):
+    (marker := tmp_path / "deaths").write_text("")
+    pool = workers.start_workers(RunOptions(engine="processes", workers=1))
+    with pool as running, pytest.raises(episodio.DataError, match="worker died") as caught:
+        list(running.map([(0, dying_task(marker, 99))]))
+    assert caught.value.may_pass
+
+
+def test_threads_give_way_to_processes_when_the_lock_idles_the_cores(monkeypatch):
+    monkeypatch.setattr(workers, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(workers.time, "process_time", time.monotonic)  # Exactly one core is busy.
+
+    def jobs():
+        for number in range(8):
+            time.sleep(0.05)
+            yield number, os.getpid
+
+    with workers.start_workers(RunOptions(workers=2)) as pool:
+        assert dict(pool.map(jobs()))[7] != os.getpid()
+
+
+ORPHANING = """
+import os, time
+from functools import partial
+from episodio.engine.workers import start_workers
+from episodio.model.options import RunOptions
+with start_workers(RunOptions(engine="processes", workers=2)) as pool:
+    for _ in pool.map([(0, os.getpid), (1, partial(time.sleep, 600)), (2, partial(time.sleep, 600))]):
+        print("working", flush=True)
+"""
+
+
+@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
+def test_no_worker_outlives_its_parent(stop):
+    command = [sys.executable, "-c", "import signal; signal.signal(2, signal.default_int_handler)" + ORPHANING]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        parent.stdout.readline()
+        children = psutil.Process(parent.pid).children(recursive=True)
+        parent.send_signal(getattr(signal, stop))
+    alive = psutil.wait_procs(children, timeout=20)[1]
+    assert len(children) >= 2
+    assert [child for child in alive if child.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 16),
+        ({"proc/meminfo": "MemAvailable: 1600000 kB"}, 3),
+        ({"proc/meminfo": "MemAvailable: 1000 kB"}, 1),
+        ({"sys/fs/cgroup/job/cpu.max": "250000 100000", "sys/fs/cgroup/job/step/cpu.max": "max 100000"}, 3),
+        ({"sys/fs/cgroup/job/step/memory.max": 3 << 30, "sys/fs/cgroup/job/step/memory.stat": f"anon {1 << 30}"}, 4),
+        (
+            {
+                "proc/self/cgroup": "4:cpu,cpuacct:/docker/a",
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": 500000,
+                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": 100000,
+            },
+            5,
+        ),
+    ],
+)
+def test_default_workers_respect_affinity_cgroups_and_memory(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
+    for name, text in {"proc/meminfo": "MemAvailable: 64000000 kB", "proc/self/cgroup": "0::/job/step", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(str(text))
+    assert default_workers(tmp_path) == expected
