@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test conformance cluster-test lint constraints
+.PHONY: install demo test conformance cluster-test install-test lint constraints
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src
@@ -13,7 +13,7 @@ demo: install
 
 test: install .venv/developing
 	$(BIN)/python tests/oracles/install.py tfds
-	$(PYTEST) -m "not conformance and not cluster"
+	$(PYTEST) -m "not conformance and not cluster and not install"
 
 conformance: install .venv/developing
 	$(BIN)/python tests/oracles/install.py
@@ -22,6 +22,9 @@ conformance: install .venv/developing
 cluster-test: install .venv/developing
 	$(INSTALL) --editable '.[ray]'
 	$(BIN)/pytest -m cluster
+
+install-test: .venv/developing
+	$(BIN)/pytest -m install
 
 lint: .venv/developing
 	$(BIN)/ruff check .

@@ -10,43 +10,44 @@ from episodio.model.errors import DataError, EpisodioError, UsageError
 from episodio.model.version import __version__
 
 if TYPE_CHECKING:
-    from episodio.api.converting import convert, merge
-    from episodio.api.demonstration import demo
-    from episodio.api.describing import index, info, list_formats
     from episodio.engine.run import Conversion
+    from episodio.api.dataset import Dataset
+    from episodio.api.episode import Episode
+    from episodio.api.checking import check
+    from episodio.api.converting import convert
+    from episodio.api.demonstration import demo
+    from episodio.api.comparing import diff
+    from episodio.api.describing import index
+    from episodio.api.describing import info
+    from episodio.api.describing import list_formats
+    from episodio.api.converting import merge
+    from episodio.api.dataset import open
+    from episodio.api.viewing import preview
+    from episodio.api.viewing import report
+    from episodio.api.checking import stats
+    from episodio.api.writing import write
 
 # Loaded on first use, so that the command starts without NumPy.
 _HOMES = {
-    "Dataset": "api.dataset",
-    "open": "api.dataset",
-    "write": "api.writing",
-    "diff": "api.comparing",
-    "check": "api.checking",
-    "stats": "api.checking",
-    "report": "api.viewing",
-    "preview": "api.viewing",
     "Conversion": "engine.run",
+    "Dataset": "api.dataset",
+    "Episode": "api.episode",
+    "check": "api.checking",
     "convert": "api.converting",
     "demo": "api.demonstration",
+    "diff": "api.comparing",
     "index": "api.describing",
     "info": "api.describing",
     "list_formats": "api.describing",
     "merge": "api.converting",
+    "open": "api.dataset",
+    "preview": "api.viewing",
+    "report": "api.viewing",
+    "stats": "api.checking",
+    "write": "api.writing",
 }
 
-__all__ = [
-    "Conversion",
-    "DataError",
-    "EpisodioError",
-    "UsageError",
-    "__version__",
-    "convert",
-    "demo",
-    "index",
-    "info",
-    "list_formats",
-    "merge",
-]
+__all__ = ['Conversion', 'Dataset', 'Episode', 'check', 'convert', 'demo', 'diff', 'index', 'info', 'list_formats', 'merge', 'open', 'preview', 'report', 'stats', 'write', 'DataError', 'EpisodioError', 'UsageError', '__version__']
 
 
 def __getattr__(name: str) -> Any:

@@ -41,7 +41,9 @@ def test_overwrite_is_needed_and_replaces_only_a_datasets_own_files(cli, tmp_pat
     assert {file.name for file in output.iterdir()} == {"train", "val", "notes.txt", "episodio.json"}
 
 
-@pytest.mark.parametrize(("output", "format"), [("thesis", "rlds"), ("thesis/chapter.tex", "d4rl"), ("thesis/chapter.tex", "rlds")])
+@pytest.mark.parametrize(
+    ("output", "format"), [("thesis", "rlds"), ("thesis/chapter.tex", "d4rl"), ("thesis/chapter.tex", "rlds")]
+)
 def test_what_is_no_dataset_is_never_replaced(cli, tmp_path, output, format):
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "chapter.tex").write_text("mine")
@@ -60,7 +62,9 @@ def test_a_failed_run_leaves_the_old_dataset_and_nothing_else(cli, tmp_path):
 
 
 def test_a_dry_run_writes_nothing(cli, tmp_path):
-    plan = cli("convert", save_dreamer_episodes(tmp_path / "source"), "-o", tmp_path / "a" / "b", "--to", "rlds", "--dry-run").out
+    plan = cli(
+        "convert", save_dreamer_episodes(tmp_path / "source"), "-o", tmp_path / "a" / "b", "--to", "rlds", "--dry-run"
+    ).out
     assert "image -> observation/image" in plan
     assert not (tmp_path / "a").exists()
 
@@ -103,7 +107,9 @@ def test_skip_bad_and_dedupe_account_for_every_episode(cli, tmp_path):
     source = save_episodes(tmp_path / "source", [*episodes, episodes[2]])
     (source / "episode_0.npz").write_bytes((source / "episode_0.npz").read_bytes()[:300])
     np.savez(source / "episode_3.npz", **{**episodes[3], "reward": np.zeros(2, np.float32)})
-    said = cli("convert", source, "-o", tmp_path / "out", "--to", "diffusion-policy", "--skip-bad", "--dedupe", "-q").err
+    said = cli(
+        "convert", source, "-o", tmp_path / "out", "--to", "diffusion-policy", "--skip-bad", "--dedupe", "-q"
+    ).err
     skipped = json.loads((tmp_path / "out" / "episodio.json").read_text())["skipped"]
     assert [(skip["episode"], skip["reason"]) for skip in skipped] == [(0, "damaged"), (3, "damaged"), (6, "duplicate")]
     assert all(f"episode_{number}.npz" in said for number in (0, 3, 6))

@@ -21,7 +21,9 @@ def source(tmp_path_factory):
 
 def spread(total, points):
     """Evenly, and more densely at the end, where the output is published."""
-    return sorted({*np.linspace(0, total - 1, points).astype(int).tolist(), *range(max(0, total - 45), total, 45 // points)})
+    return sorted(
+        {*np.linspace(0, total - 1, points).astype(int).tolist(), *range(max(0, total - 45), total, 45 // points)}
+    )
 
 
 def data_files(files):
@@ -40,7 +42,10 @@ def assert_old_new_or_refused(output, old, new):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("fault", "replacing", "points"), [("kill", False, 5), ("kill", True, 7), ("full", True, 3), ("interrupt", False, 2)])
+@pytest.mark.parametrize(
+    ("fault", "replacing", "points"),
+    [("kill", False, 5), ("kill", True, 7), ("full", True, 3), ("interrupt", False, 2)],
+)
 def test_resumes_to_the_same_bytes(forks, cli, source, tmp_path, target, fault, replacing, points):
     name, flags = TARGETS[target]
     folder, earlier = tmp_path / "out", tmp_path / "earlier"

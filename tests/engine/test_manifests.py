@@ -20,7 +20,9 @@ def test_splits_and_endings_come_back_from_every_format(cli, tmp_path, target):
 
 def test_it_is_ignored_with_a_warning_once_the_data_changes(cli, tmp_path):
     cli("convert", save_episodes(tmp_path / "source"), "-o", tmp_path / "out")
-    np.savez(tmp_path / "out" / "val" / "episode_000005.npz", **np.load(tmp_path / "out" / "train" / "episode_000000.npz"))
+    np.savez(
+        tmp_path / "out" / "val" / "episode_000005.npz", **np.load(tmp_path / "out" / "train" / "episode_000000.npz")
+    )
     result = cli("info", tmp_path / "out", "--json")
     assert "episodio.json is ignored" in result.err
     assert json.loads(result.out)["steps"] == sum(LENGTHS) - LENGTHS[5] + LENGTHS[0]
@@ -44,7 +46,9 @@ def test_a_stored_version_1_dataset_opens_whole():
     dataset = Path(__file__).parent / "stored_v1"
     info, rows = episodio.info(dataset), episodio.index(dataset)
     assert (info["format"], info["alignment"], info["fps"], info["notes"]) == ("npz", "arrival", 10, [])
-    assert [(row["length"] - 1, row["split"], row["ending"]) for row in rows] == list(zip(LENGTHS, SPLITS, ENDINGS, strict=True))
+    assert [(row["length"] - 1, row["split"], row["ending"]) for row in rows] == list(
+        zip(LENGTHS, SPLITS, ENDINGS, strict=True)
+    )
     assert [row["return"] for row in rows[:2]] == [2_500_102.5, 501_000.5]
 
 

@@ -54,7 +54,7 @@ def test_any_executor_gives_the_same_bytes(cli, source, spawned, tmp_path, monke
 def test_an_error_in_another_process_arrives_as_itself(spawned, tmp_path):
     source = save_episodes(tmp_path / "source")
     (source / "val" / "episode_4.npz").write_bytes(b"PK")
-    with pytest.raises(episodio.DataError, match="episode_4.npz"):
+    with pytest.raises(episodio.DataError, match=r"episode_4\.npz"):
         episodio.convert(source, tmp_path / "out", executor=spawned)
 
 
@@ -141,7 +141,11 @@ def test_no_worker_outlives_its_parent(stop):
 )
 def test_default_workers_respect_affinity_cgroups_and_memory(tmp_path, monkeypatch, files, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    for name, text in {"proc/meminfo": "MemAvailable: 64000000 kB", "proc/self/cgroup": "0::/job/step", **files}.items():
+    for name, text in {
+        "proc/meminfo": "MemAvailable: 64000000 kB",
+        "proc/self/cgroup": "0::/job/step",
+        **files,
+    }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
     assert default_workers(tmp_path) == expected

@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,10 +149,13 @@ def test_wrong_addresses_are_named(cli, bucket, source, tmp_path):
     assert "unknown protocol" in cli("info", "s4://bucket/data", status=2).err
 
 
-@pytest.mark.parametrize(("url", "package", "extra"), [("gs://b/d", "gcsfs", "gcs"), ("hf://datasets/a/b", "huggingface_hub", "hf"), ("s3://b/d", "s3fs", "s3")])
+@pytest.mark.parametrize(
+    ("url", "package", "extra"),
+    [("gs://b/d", "gcsfs", "gcs"), ("hf://datasets/a/b", "huggingface_hub", "hf"), ("s3://b/d", "s3fs", "s3")],
+)
 def test_a_missing_extra_is_named(url, package, extra):
-    script = f"import sys; sys.modules[{package!r}] = None; from episodio.cli.main import main; sys.exit(main(['info', {url!r}]))"
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    script = f"import sys; sys.modules[{package!r}] = None; from episodio.cli.main import main; sys.exit(main())"
+    result = subprocess.run([sys.executable, "-c", script, "info", url], capture_output=True, text=True)
     assert result.returncode == 2
     assert f"episodio[{extra}]" in result.stderr
 

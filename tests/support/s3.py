@@ -58,7 +58,9 @@ def _serve():
     def application(request, respond):
         if request["PATH_INFO"] == "/_control":
             reply = json.dumps(state).encode()
-            state.update(sent=0, reads=0, failed=0, fail_every=int(dict(parse_qsl(request["QUERY_STRING"]))["fail_every"]))
+            state.update(
+                sent=0, reads=0, failed=0, fail_every=int(dict(parse_qsl(request["QUERY_STRING"]))["fail_every"])
+            )
             respond("200 OK", [])
             return [reply]
         is_read = request["REQUEST_METHOD"] == "GET" and not request["QUERY_STRING"]

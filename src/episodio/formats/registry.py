@@ -35,7 +35,7 @@ _BUILT_IN = (
     ),
     Format("bair", "BAIR robot pushing TFRecords", ".bair:BairReader"),
     Format("dreamer", "DreamerV2, V-D4RL and DrQ-v2 npz episodes", ".dreamer:DreamerReader", ".dreamer:DreamerWriter"),
-    Format("robomanip", "RoboManipBaselines recordings", ".robomanip:RobomanipReader"),
+    Format("robomanip", "RoboManipBaselines recordings", ".robomanip:RecordingReader"),
     Format("npz", "One npz file an episode, any keys", ".npz:PlainNpzReader", ".npz:PlainNpzWriter"),
     Format("aloha", "ALOHA / ACT, one HDF5 file an episode", ".aloha:AlohaReader", ".aloha:AlohaWriter"),
     Format(

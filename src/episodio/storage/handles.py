@@ -1,5 +1,6 @@
 """A reader's open files and decoded blocks."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -7,16 +8,24 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_INHERITED: list[Any] = []  # Closing a forked copy of a decoder would wait for threads that did not come along.
+
 
 class Recent:
     """The last few things made, shared by threads. It pickles as empty, so its owner pickles as a location."""
 
     def __init__(self, capacity: int = 8) -> None:
         self._capacity = capacity
-        self._lock = threading.Lock()
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        self._process, self._lock = os.getpid(), threading.Lock()
         self._slots: OrderedDict[Hashable, tuple[threading.Lock, list[Any]]] = OrderedDict()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if self._process != os.getpid():  # A forked loader worker must not share its parent's file positions.
+            _INHERITED.append(self._slots)
+            self._start_empty()
         with self._lock:
             if key not in self._slots:
                 self._slots[key] = (threading.Lock(), [])

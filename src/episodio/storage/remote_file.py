@@ -1,6 +1,7 @@
 """A remote object as a seekable file that fetches little more than is read."""
 
 import io
+import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
@@ -15,7 +16,8 @@ _KEPT = 8
 
 
 @cache
-def _fetchers() -> ThreadPoolExecutor:
+def _fetchers(process: int) -> ThreadPoolExecutor:
+    """One pool a process, since threads do not survive a fork."""
     return ThreadPoolExecutor(32, thread_name_prefix="episodio-fetch")
 
 
@@ -77,7 +79,7 @@ class RemoteFile(io.RawIOBase):
             covered = next((last for first, last, _ in self._spans if first <= start < last), None)
             if covered is None:
                 covered = min(max(wanted + 64, start + _LEAST), start + _MOST, self._size)
-                self._spans.append((start, covered, _fetchers().submit(self._fetch, start, covered)))
+                self._spans.append((start, covered, _fetchers(os.getpid()).submit(self._fetch, start, covered)))
             start = covered
 
     def _fetch(self, start: int, stop: int) -> bytes:
