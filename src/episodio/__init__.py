@@ -10,22 +10,16 @@ from episodio.model.errors import DataError, EpisodioError, UsageError
 from episodio.model.version import __version__
 
 if TYPE_CHECKING:
-    from episodio.engine.run import Conversion
-    from episodio.api.dataset import Dataset
-    from episodio.api.episode import Episode
-    from episodio.api.checking import check
-    from episodio.api.converting import convert
-    from episodio.api.demonstration import demo
+    from episodio.api.checking import check, stats
     from episodio.api.comparing import diff
-    from episodio.api.describing import index
-    from episodio.api.describing import info
-    from episodio.api.describing import list_formats
-    from episodio.api.converting import merge
-    from episodio.api.dataset import open
-    from episodio.api.viewing import preview
-    from episodio.api.viewing import report
-    from episodio.api.checking import stats
+    from episodio.api.converting import convert, merge
+    from episodio.api.dataset import Dataset, open
+    from episodio.api.demonstration import demo
+    from episodio.api.describing import index, info, list_formats
+    from episodio.api.episode import Episode
+    from episodio.api.viewing import preview, report
     from episodio.api.writing import write
+    from episodio.engine.run import Conversion
 
 # Loaded on first use, so that the command starts without NumPy.
 _HOMES = {
@@ -47,7 +41,28 @@ _HOMES = {
     "write": "api.writing",
 }
 
-__all__ = ['Conversion', 'Dataset', 'Episode', 'check', 'convert', 'demo', 'diff', 'index', 'info', 'list_formats', 'merge', 'open', 'preview', 'report', 'stats', 'write', 'DataError', 'EpisodioError', 'UsageError', '__version__']
+__all__ = [
+    "Conversion",
+    "DataError",
+    "Dataset",
+    "Episode",
+    "EpisodioError",
+    "UsageError",
+    "__version__",
+    "check",
+    "convert",
+    "demo",
+    "diff",
+    "index",
+    "info",
+    "list_formats",
+    "merge",
+    "open",
+    "preview",
+    "report",
+    "stats",
+    "write",
+]
 
 
 def __getattr__(name: str) -> Any:
