@@ -21,9 +21,9 @@ def _bair_example(number):
     features = {}
     for step in range(LENGTHS[number]):
         for camera, name in enumerate(("image_main", "image_aux1")):
-            features[f"{step}/{name}/encoded"] = "bytes_list", [frames(camera, number, [step], 64, 64).tobytes()]
-        features[f"{step}/action"] = "float_list", coded(3, number, [step], 4)[0]
-        features[f"{step}/endeffector_pos"] = "float_list", coded(1, number, [step], 3)[0]
+            features[f"{step}/{name}/encoded"] = "bytes_list", [[frames(camera, number, [step], 64, 64).tobytes()]]
+        features[f"{step}/action"] = "float_list", coded(3, number, [step], 4)
+        features[f"{step}/endeffector_pos"] = "float_list", coded(1, number, [step], 3)
     return serialise(features)
 
 

@@ -13,9 +13,10 @@ from episodio.codecs.images import opencv
 
 TOLERANCE = 10.0  # Levels of 255: the mean error of a frame's blocks.
 _WORST_BLOCK = 8  # Times the tolerance.
-_MOTION = 8  # Levels by which a block's brightness changes between frames, to count as moving.
-_JUMP = 64  # A change that no codec smooths away, so that one frame is evidence enough.
-_VOTES = 8
+# Levels by which a block's brightness changes between frames. A codec often smooths the first away, seldom the second,
+# and never the third, so they are evidence of different weight.
+_FAINT, _CLEAR, _JUMP = 8, 24, 96
+_PROOF = 24
 
 
 @dataclass
@@ -23,23 +24,27 @@ class _Shift:
     """The evidence that B's frames are those of A's neighbouring step."""
 
     text: str
-    frames: int = 0  # That moved.
     nearer: int = 0
-    run: int = 0  # Votes for, less votes against, since `since`.
+    farther: int = 0
+    run: int = 0  # The balance since `since`, which finds a shift that starts or ends in mid-episode.
     since: int = 0
+    first: int | None = None  # Step with any evidence.
     found: int | None = None
 
     def vote(self, step: int, weight: int) -> None:
-        """A codec may repeat a picture that barely changed, so one frame that is nearer proves nothing."""
-        self.frames, self.nearer = self.frames + 1, self.nearer + (weight > 0)
-        self.since, self.run = self.since if self.run else step, max(0, self.run + weight)
-        if self.found is None and self.run >= _VOTES:
+        self.nearer, self.farther = self.nearer + max(0, weight), self.farther + max(0, -weight)
+        self.since, self.run = self.since if self.run else step, max(0, self.run + min(weight, 2 * weight))
+        self.first = step if self.first is None and weight > 0 else self.first
+        if self.found is None and self.run >= _PROOF:
             self.found = self.since
 
     def verdict(self) -> tuple[int, str] | None:
-        if self.found is None and self.nearer == self.frames >= 3:
-            return self.since, self.text
-        return None if self.found is None else (self.found, self.text)
+        step = self.first if self.nearer >= max(_PROOF / 2, 4 * self.farther) else self.found
+        return None if step is None else (step, self.text)
+
+    @property
+    def is_ruled_out(self) -> bool:
+        return self.farther >= max(_PROOF / 2, 4 * self.nearer)
 
 
 class FrameJudge:
@@ -77,7 +82,7 @@ class FrameJudge:
     @property
     def saw_motion(self) -> bool:
         """Enough for a shift to have shown."""
-        return self._late.frames >= 3
+        return self._late.is_ruled_out and self._early.is_ruled_out
 
     def verdict(self) -> tuple[int, str] | None:
         """The step and what is wrong, naming the cause where one is known."""
@@ -90,7 +95,6 @@ class _Frame:
     """Averaged over blocks, in which a codec's noise cancels out."""
 
     def __init__(self, pixels: np.ndarray, scale: float) -> None:
-        self.pixels = pixels
         fine = _shrunk(np.nan_to_num(pixels * scale) if pixels.dtype != np.uint8 else pixels, 4)
         self.coarse = _shrunk(fine, 2)
         # Codecs keep brightness far better than colour.
@@ -109,13 +113,14 @@ def _weigh(frame: _Frame, own: _Frame, neighbour: _Frame) -> int:
     """Above 0 if the frame is the neighbour's, below if it is its own, and 0 if nothing tells them apart."""
     change = neighbour.brightness - own.brightness
     # Copied frames need no motion. Flat ones can match their neighbour by a rounding error.
-    if np.ptp(change) > 0.5 and np.array_equal(frame.pixels, neighbour.pixels):
-        return 1
-    moving = np.abs(change) >= _MOTION
+    if np.ptp(change) > 0.5:
+        for sign, other in ((1, neighbour), (-1, own)):
+            if np.array_equal(frame.brightness, other.brightness):
+                return sign * _PROOF // 2
+    moving = np.abs(change) >= _FAINT
     if not moving.any():
-        return -1 if np.ptp(change) > 0.5 and np.array_equal(frame.pixels, own.pixels) else 0
-    change = change[moving]
+        return 0
+    change, peak = change[moving], np.abs(change).max()
     way = float((frame.brightness - own.brightness)[moving] @ change / (change @ change))  # 0 is own, 1 neighbour.
-    if way > 0.8 and np.abs(change).max() >= _JUMP:
-        return _VOTES
-    return 1 if way > 0.6 else -1
+    weight = _PROOF if peak >= _JUMP and abs(way - 0.5) > 0.3 else 4 if peak >= _CLEAR or moving.mean() > 0.25 else 1
+    return weight if way > 0.6 else -weight

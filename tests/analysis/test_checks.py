@@ -1,0 +1,116 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support.episodes import SPLITS, make_episode, make_episodes, save_dreamer_episodes, save_episodes
+
+import episodio
+
+
+def findings(path, **options):
+    result = episodio.check(path, progress=False, **options)
+    return [(f["level"], f["kind"], f["field"], f["episodes"]) for f in result["findings"]]
+
+
+def with_change(folder, key, rows, value, number=4):
+    episodes = make_episodes()
+    episodes[number][key][rows] = value(episodes[number][key]) if callable(value) else value
+    return save_episodes(folder, episodes, SPLITS)
+
+
+@pytest.fixture
+def rlds(tmp_path):
+    episodio.convert(save_episodes(tmp_path / "source"), tmp_path / "rlds", to="rlds", shard_size=2, progress=False)
+    (tmp_path / "rlds/episodio.json").unlink()
+    return tmp_path / "rlds"
+
+
+@pytest.mark.parametrize("save", [save_episodes, save_dreamer_episodes])
+def test_sound_data_has_no_findings(cli, tmp_path, save):
+    assert cli("check", save(tmp_path), "--strict").out == "Checked 6 episodes: 0 errors, 0 warnings.\n"
+
+
+@pytest.mark.parametrize(
+    ("key", "rows", "value", "level", "kind"),
+    [
+        ("action/arm", 3, np.nan, "error", "not-finite"),
+        ("observation/joints/velocity", 11, -np.inf, "error", "not-finite"),
+        ("terminated", 3, True, "warning", "flags"),
+        ("observation/wrist", 5, 0, "warning", "black-camera"),
+        ("observation/wrist", slice(6, None), lambda frames: frames[6], "warning", "frozen-camera"),
+    ],
+)
+def test_each_defect_is_found_alone(cli, tmp_path, key, rows, value, level, kind):
+    assert findings(with_change(tmp_path, key, rows, value)) == [(level, kind, key, [4])]
+    assert f"{level}: {key} " in cli("check", tmp_path, status=int(level == "error")).out
+    assert json.loads(cli("check", tmp_path, "--strict", "--json", status=1).out)["ok"] is False
+    assert findings(tmp_path, episodes="0:4") == []
+
+
+def test_holes_in_depth_are_only_a_warning(tmp_path):
+    episode = make_episode(0, 3) | {"observation/depth": np.full((3, 8, 8), np.nan, np.float32)}
+    assert findings(save_episodes(tmp_path, [episode])) == [("warning", "not-finite", "observation/depth", [0])]
+
+
+def test_boundary_flags_that_are_never_set(tmp_path):
+    episodes = [episode | {"is_last": np.zeros(len(episode["reward"]), bool)} for episode in make_episodes()]
+    assert findings(save_episodes(tmp_path, episodes)) == [("warning", "flags", "is_last", [0, 1, 2, 3, 4, 5])]
+
+
+@pytest.mark.parametrize(("times", "text"), [([0, 1, 2, 4, 5], "0.2 before step 3"), ([0, 1, 2, 2, 3], "goes back")])
+def test_timestamps(cli, tmp_path, times, text):
+    save_episodes(tmp_path, [make_episode(0, 5) | {"timestamp": np.array(times) / 10}])
+    assert text in cli("check", tmp_path).out
+
+
+def test_a_constant_action_dimension_is_found_despite_filler_rows(cli, tmp_path):
+    episodes = make_episodes()
+    for episode in episodes:
+        episode["action/arm"][:, 1] = 7
+    episodio.convert(save_episodes(tmp_path / "a", episodes), tmp_path / "b", to="dreamer", progress=False)
+    assert findings(tmp_path / "b") == [("warning", "constant-action", "action", [])]
+    assert "1 (arm.1) = 7" in cli("check", tmp_path / "b").out
+
+
+def test_duplicates_and_episodes_in_two_splits(tmp_path):
+    episodes = make_episodes()
+    episodes[3], episodes[5] = episodes[0], episodes[2]
+    found = findings(save_episodes(tmp_path, episodes, SPLITS))
+    assert found == [("warning", "duplicates", "", [3]), ("warning", "shared", "", [5])]
+
+
+def test_bad_episodes_hide_neither_each_other_nor_the_rest(cli, tmp_path):
+    with_change(tmp_path, "reward", 0, np.nan)
+    (tmp_path / "train/episode_0.npz").write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
+    np.savez(tmp_path / "train/episode_2.npz", **make_episode(2, 9) | {"reward": np.ones(8, np.float32)})
+    expected = [("error", "damage", "", [0]), ("error", "damage", "", [2]), ("error", "not-finite", "reward", [4])]
+    assert findings(tmp_path, workers=1) == findings(tmp_path, workers=3) == expected
+    assert "episode_2.npz, episode 2: its columns differ in length" in cli("check", tmp_path, status=1).out
+
+
+def test_a_missing_shard_and_a_flipped_bit_are_both_found(rlds):
+    first, second, _ = sorted(rlds.glob("*.tfrecord-*"))
+    first.unlink()
+    content = bytearray(second.read_bytes())
+    content[-100] ^= 1
+    second.write_bytes(content)
+    missing, flipped = episodio.check(rlds, progress=False)["findings"]
+    assert first.name in missing["message"]
+    assert (second.name in flipped["message"], flipped["episodes"]) == (True, [3])
+
+
+def test_an_unlisted_shard_and_an_old_statistics_cache(cli, rlds):
+    shard = min(rlds.glob("*.tfrecord-*"))
+    shutil.copy(shard, shard.with_name(shard.name.replace("00000-of-00002", "00002-of-00003")))
+    (rlds / "dataset_statistics_ab12.json").write_text('{"num_trajectories": 5}')
+    out = cli("check", rlds).out
+    assert "00002-of-00003 is not listed" in out
+    assert "describes 5 episodes, but the dataset has 6" in out
+
+
+def test_a_dataset_that_does_not_open_is_a_finding(cli, rlds, tmp_path):
+    (rlds / "features.json").write_text("{")
+    for path, name in ((rlds, "features.json"), (tmp_path / "absent", "absent")):
+        (finding,) = json.loads(cli("check", path, "--json", status=1).out)["findings"]
+        assert (finding["kind"], name in finding["message"]) == ("damage", True)

@@ -1,0 +1,72 @@
+"""--verify against writers that have been given a fault."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.episodes import save_dreamer_episodes, save_episodes
+
+import episodio
+from episodio.formats.registry import writer_for
+from episodio.model.episode import Ending
+from episodio.model.notes import Kind
+from episodio.model.view import Step
+from episodio.transforms import fields
+
+
+def spoiling(key, spoil):
+    def fault(view):
+        return view.then(Step(view.schema, lambda e: e.with_columns({key: spoil(np.asarray(e.columns[key]))})))
+
+    return fault
+
+
+FAULTS = {
+    "reward": spoiling("reward", np.zeros_like),
+    "action/arm": spoiling("action/arm", lambda values: np.roll(values, 1, axis=0)),
+    "observation/image": spoiling("observation/image", lambda frames: frames ^ 1),
+    "language_instruction": spoiling("language_instruction", lambda texts: np.full(len(texts), "", object)),
+    "infos/contacts: only A": lambda view: replace(fields.drop(view, ["infos/contacts"]), notes=view.notes),
+    "did not say so": lambda view: replace(view, notes=tuple(n for n in view.notes if n.kind is not Kind.LOSS)),
+    "against 4 (train 4)": lambda view: view.select(slice(4)),
+    "against truncated": lambda view: view.then(Step(view.schema, lambda e: replace(e, ending=Ending.TRUNCATED))),
+}
+
+
+@pytest.mark.parametrize("symptom", FAULTS)
+def test_a_fault_in_the_writers_own_steps_is_found(cli, monkeypatch, tmp_path, symptom):
+    writer = writer_for("rlds")
+    adapt = writer.adapt
+    monkeypatch.setattr(writer, "adapt", lambda self, view: FAULTS[symptom](adapt(self, view)))
+    arguments = "convert", save_episodes(tmp_path / "source"), "-o", tmp_path / "out", "--to", "rlds", "--verify"
+    error = cli(*arguments, "--engine", "threads", status=1).err.partition("--verify found")[2]
+    assert symptom in error
+
+
+def test_a_fault_in_realigning_is_found(monkeypatch, tmp_path):
+    monkeypatch.setattr("episodio.transforms.alignment.shift", lambda schema, target, episode: episode)
+    with pytest.raises(episodio.DataError, match="episode 0, action, step 0"):
+        episodio.convert(
+            save_dreamer_episodes(tmp_path / "a"), tmp_path / "b", to="rlds", verify=True, engine="threads"
+        )
+
+
+@pytest.mark.parametrize("to", ["rlds", "d4rl", "dreamer", "minari"])
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"resize": "32x24", "stride": 2, "drop": "infos"},
+        {"rename": {"observation/image": "observation/wrist", "observation/wrist": "observation/image"}},
+        {"episodes": "5,0,4,2", "drop": "language_instruction", "task": "by hand"},
+        {"max_steps": 4},
+    ],
+)
+def test_the_users_edits_are_no_difference(capsys, tmp_path, to, edits):
+    episodio.convert(save_episodes(tmp_path / "source"), tmp_path / "out", to=to, verify=True, **edits)
+    assert "agree with the source" in capsys.readouterr().err
+
+
+def test_a_merge_is_verified(capsys, tmp_path):
+    sources = [save_dreamer_episodes(tmp_path / name) for name in "ab"]
+    episodio.convert(sources, tmp_path / "out", to="rlds", verify=True)
+    assert "verified: 12 episodes" in capsys.readouterr().err
