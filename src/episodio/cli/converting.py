@@ -1,10 +1,12 @@
 """convert, merge and demo."""
 
+import argparse
 from functools import partial
 from typing import Any
 
 import episodio
 from episodio.cli import flags
+from episodio.cli.loading import loading_lines
 from episodio.cli.output import show, show_conversion, show_json
 from episodio.cli.selecting import add_selection_flags
 from episodio.model.options import IMAGE_STORAGES
@@ -18,6 +20,8 @@ def add_commands(commands: Any) -> None:
         "convert, merge, reshard and edit datasets in one pass",
         "episodes/ -o data/walker/1.0.0 --to rlds",
         "bridge/1.0.0 -o small.zarr --to diffusion-policy --resize 96x96 --stride 2",
+        "hopper.hdf5 -o best/1.0.0 --to rlds --top 10% --split train=0.9,val=0.1",
+        "--recipe job.toml",
     )
     merge = flags.add_command(
         commands, "merge", partial(_convert, "merge"), "join datasets, keeping splits and order", "run1 run2 -o all"
@@ -30,22 +34,14 @@ def add_commands(commands: Any) -> None:
 
 
 def _add_conversion_flags(parser: Any) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SRC", help="a dataset, or a folder above one")
-    parser.add_argument("-o", "--output", required=True, metavar="DST", help="the dataset to write")
+    parser.add_argument("sources", nargs="*", metavar="SRC", help="a dataset, or a folder above one")
+    parser.add_argument("-o", "--output", metavar="DST", help="the dataset to write")
     parser.add_argument("--to", metavar="FORMAT", help="the target format (default: the source's)")
+    parser.add_argument("--recipe", metavar="FILE.toml", help="take options from a file; flags override it")
     flags.add_json_flag(parser)
     flags.add_reading_flags(parser)
     add_selection_flags(parser)
-    edit = parser.add_argument_group("editing").add_argument
-    several = {"action": "extend", "nargs": "+"}
-    edit("--keep", **several, metavar="FIELD", help="keep only these fields, groups or patterns")
-    edit("--drop", **several, metavar="FIELD", help="leave these out")
-    edit("--rename", **several, metavar="OLD=NEW", help="rename a field or a group")
-    edit("--resize", metavar="WxH", help="resize every camera")
-    edit("--stride", type=int, metavar="N", help="keep every Nth step; rewards are summed")
-    edit("--fps", type=float, metavar="RATE", help="the frame rate, where the source has none")
-    edit("--task", metavar="TEXT", help="the instruction, where the source has none")
-    edit("--dedupe", action="store_true", help="drop episodes that equal an earlier one")
+    _add_editing_flags(parser)
     write = parser.add_argument_group("writing").add_argument
     write("--shard-size", metavar="SIZE", help="episodes a shard, or bytes such as 200MB")
     write("--name", help="the RLDS dataset's name (default: from the output path)")
@@ -60,15 +56,53 @@ def _add_conversion_flags(parser: Any) -> None:
     running.add_argument("--dry-run", action="store_true", help="print the plan and stop")
 
 
-def _convert(function: str, as_json: bool, **options: Any) -> None:
+def _add_editing_flags(parser: Any) -> None:
+    edit = parser.add_argument_group("editing, in this order").add_argument
+    several = {"action": "extend", "nargs": "+"}
+    edit("--keep", **several, metavar="FIELD", help="keep only these fields, groups or patterns")
+    edit("--drop", **several, metavar="FIELD", help="leave these out")
+    edit("--crop", action="append", metavar="[CAMERA=]WxH[+X+Y]", help="cut out a box, by default at the centre")
+    edit("--resize", action="append", metavar="[CAMERA=]WxH", help="resize every camera, or one")
+    edit("--flip", action="append", metavar="[CAMERA=]WAY", help="horizontal, vertical or both")
+    edit(
+        "--swap-channels", action=_Cameras, nargs="*", metavar="CAMERA", help="exchange red and blue (default: in all)"
+    )
+    edit("--slice", **several, metavar="SLICE", help="keep some elements: 'action[0:6]', 'gripper=state[6]'")
+    edit("--join", **several, metavar="NEW=A+B", help="lay fields side by side in one vector")
+    edit("--cast", **several, metavar="FIELD=DTYPE", help="change a type; only floats are ever rounded")
+    edit("--rename", **several, metavar="OLD=NEW", help="rename a field or a group")
+    edit("--fps", type=float, metavar="RATE", help="the frame rate, where the source has none")
+    edit("--task", metavar="TEXT", help="the instruction, for episodes that have none")
+    edit("--dedupe", action="store_true", help="drop episodes that equal an earlier one")
+    edit("--stride", type=int, metavar="N", help="keep every Nth step; rewards are summed")
+    edit("--resample", type=float, metavar="RATE", help="as --stride, down to a frame rate")
+    edit("--split", action="append", metavar="NAME=SHARE,...", help="deal episodes out, as in train=0.9,val=0.1")
+    edit("--seed", type=int, metavar="N", help="for --split (default: 0)")
+
+
+class _Cameras(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest, ()), *(values or ["*"])])
+
+
+def _convert(function: str, as_json: bool, **flagged: Any) -> None:
+    from episodio.api.recipes import with_recipe
+
+    options = with_recipe({**flagged, "sources": flagged.get("sources") or None})
     conversion = getattr(episodio, function)(**options)
     if as_json:
         show_json(vars(conversion))
     elif options.get("dry_run"):
         show(conversion.plan)
     else:
-        show_conversion(conversion)
+        _show_result(conversion, options)
 
 
 def _demo(**options: Any) -> None:
-    show_conversion(episodio.demo(**options))
+    _show_result(episodio.demo(**options), options)
+
+
+def _show_result(conversion: "episodio.Conversion", options: dict[str, Any]) -> None:
+    show_conversion(conversion)
+    if options.get("progress", True):
+        show("\n    ".join(["Load it with:", *loading_lines(conversion.format, conversion.output)]))

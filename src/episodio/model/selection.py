@@ -39,7 +39,7 @@ class Selection(OptionGroup):
         everything, named = range(count), list[int]()
         for item in (self.episodes or ":").split(","):
             if span := _SPAN.fullmatch(item):
-                found = everything[slice(*(bound and int(bound) for bound in span.groups()))]
+                found = everything[slice(*(int(bound) if bound else None for bound in span.groups()))]
             else:
                 found = everything[int(item) :][:1] if int(item) >= -count else range(0)
             if not found:

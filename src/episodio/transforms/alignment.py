@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from episodio.model.columns import Chained, Column, objects
+from episodio.model.columns import Chained, Column, objects, windows
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
@@ -78,7 +78,7 @@ def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
         if key in later:
             following = episode.columns[later[key]]
             columns[key] = Chained(column, following[-1:])
-            if np.asarray(column[1:]).tobytes() != np.asarray(following[:-1]).tobytes():
+            if not _same_rows(column[1:], following[:-1]):
                 text = (
                     "differs from the next row's observation, and only its last row is kept (--rename it to keep all)"
                 )
@@ -90,6 +90,16 @@ def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
         else:
             columns[key] = column[repeated]
     return replace(episode, columns=columns)
+
+
+def _same_rows(one: Column, other: Column) -> bool:
+    for ours, theirs in zip(windows(one), windows(other), strict=True):
+        if ours.dtype != object:
+            if ours.tobytes() != theirs.tobytes():
+                return False
+        elif not all(map(np.array_equal, ours.flat, theirs.flat)):
+            return False
+    return True
 
 
 def _blank_row(column: Column, dtype: str) -> np.ndarray:
@@ -122,6 +132,9 @@ def _remove_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
             columns[key] = column[schema.alignment.transition_rows]
         else:
             columns[key] = column[1:] if spec.role in END_FLAGS else column[:-1]
+        if spec.role is Role.TASK and len(column) > 1 and column[-1] not in ("", column[-2]):
+            text = "changes in the row after the last action, which is dropped"
+            episode = episode.remarking(Note(Kind.LOSS, schema.origin_of(key), text))
         if spec.role in (Role.ACTION, Role.REWARD) and spec.is_numeric and np.any(np.asarray(column[filler])):
             if schema.alignment_guessed:
                 raise DataError(

@@ -12,9 +12,9 @@ from episodio.model.columns import Column
 from episodio.model.episode import Episode
 from episodio.model.errors import UsageError, unknown_name
 from episodio.model.notes import Kind, Note
-from episodio.model.roles import conventional_role
-from episodio.model.schema import Field, Role, Schema
+from episodio.model.schema import Field, Schema
 from episodio.model.view import Step, View
+from episodio.transforms.naming import take_roles
 
 
 def union(schemas: Iterable[Schema]) -> Schema:
@@ -31,14 +31,14 @@ def matching(schema: Schema, patterns: Iterable[str]) -> list[str]:
     """The fields and attributes named by a key, a group such as `observation`, or a shell pattern."""
     keys, found = [*schema.fields, *schema.attributes], []
     for pattern in patterns:
-        matched = [key for key in keys if _matches(key, pattern)]
+        matched = [key for key in keys if matches(key, pattern)]
         if not matched:
             raise unknown_name("field", pattern, keys)
         found += matched
     return list(dict.fromkeys(found))
 
 
-def _matches(key: str, pattern: str) -> bool:
+def matches(key: str, pattern: str) -> bool:
     return key == pattern or key.startswith((pattern.rstrip("/") + "/", pattern + ".")) or fnmatchcase(key, pattern)
 
 
@@ -104,25 +104,23 @@ def expand_names(schema: Schema, names: Mapping[str, str]) -> dict[str, str]:
     """A user's renames of fields or whole groups, key by key."""
     keys = [*schema.fields, *schema.attributes]
     expanded: dict[str, str] = {}
-    for old, new in names.items():
-        members = [key for key in keys if key == old or key.startswith(old + "/")]
+    for old, new in sorted(names.items(), key=lambda pair: len(pair[0])):  # A member overrides its group.
+        members = [key for key in keys if key == old or key.startswith((old + "/", old + "."))]
         if not members:
             raise unknown_name("field", old, keys)
-        if any(part in ("", ".", "..") for part in new.split("/")):
-            raise UsageError(f"--rename cannot use {new!r} as a name. Use words, joined by / for nesting.")
+        require_usable_name("--rename", new)
         expanded |= {key: new + key[len(old) :] for key in members}
     return expanded
 
 
+def require_usable_name(flag: str, name: str) -> None:
+    if any(part in ("", ".", "..") for part in name.split("/")):
+        raise UsageError(f"{flag} cannot use {name!r} as a name. Use words, joined by / for nesting.")
+
+
 def rename_by_user(view: View, names: Mapping[str, str]) -> View:
     """A conventional new name, such as `action`, brings its role with it."""
-    changed = {}
-    for key, spec in view.schema.fields.items():
-        if key in names:
-            default = None if spec.role is Role.NEXT_OBSERVATION else spec.role
-            role, label = conventional_role(names[key], spec) or (default, names[key])
-            changed[key] = replace(spec, role=role, label=label)
-    return rename(describe(view, view.schema.with_fields(changed)), names)
+    return rename(take_roles(view, names), names)
 
 
 def describe(view: View, schema: Schema, *notes: Note) -> View:
@@ -155,8 +153,8 @@ def _add_to_episode(key: str, make: Callable[[Episode], Column], episode: Episod
     return episode.with_columns({key: make(episode)})
 
 
-def add_constant(view: View, key: str, spec: Field, value: Any, why: str) -> View:
-    return add_column(view, key, spec, partial(_constant, spec, value), Note(Kind.INVENTED, key, why))
+def add_constant(view: View, key: str, spec: Field, value: Any, why: str, kind: Kind = Kind.INVENTED) -> View:
+    return add_column(view, key, spec, partial(_constant, spec, value), Note(kind, key, why))
 
 
 def _constant(spec: Field, value: Any, episode: Episode) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import Alignment, Field, Schema
+from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeTable
 from episodio.model.view import Source, View
 
@@ -21,7 +21,8 @@ def merge(views: Sequence[View]) -> View:
             pair = " and ".join(str(view.sources[0].reader.path) for view in (first, other))
             lines = "".join(f"\n  {problem}" for problem in problems)
             raise DataError(
-                f"{pair} cannot be merged:{lines}\nMake them equal with --keep, --drop, --rename or --resize."
+                f"{pair} cannot be merged:{lines}\n"
+                "Make them equal with --keep, --drop, --rename, --cast, --slice, --resize or --resample."
             )
         schema = _combined(schema, other.schema, notes)
     tables = []
@@ -29,7 +30,8 @@ def merge(views: Sequence[View]) -> View:
     for view in views:
         tables.append(view.table.updated(source=view.table.columns["source"] + len(sources)))
         sources.extend(view.sources)
-    return View(schema, tuple(sources), EpisodeTable.chain(tables), tuple(dict.fromkeys(notes)))
+    skipped, is_screened = sum((view.skipped for view in views), ()), all(view.is_screened for view in views)
+    return View(schema, tuple(sources), EpisodeTable.chain(tables), tuple(dict.fromkeys(notes)), skipped, is_screened)
 
 
 def _differences(one: Schema, other: Schema) -> Iterator[str]:
@@ -39,6 +41,8 @@ def _differences(one: Schema, other: Schema) -> Iterator[str]:
                 yield f"{key}: only in the {'first' if key in ours else 'second'}"
             elif str(ours[key]) != str(theirs[key]):
                 yield f"{key}: {ours[key]} against {theirs[key]}"
+            elif len(roles := {ours[key].role, theirs[key].role} - {None, Role.OBSERVATION}) > 1:
+                yield f"{key}: used as {' and as '.join(sorted(map(str, roles)))}"
             elif ours[key].names and theirs[key].names and ours[key].names != theirs[key].names:
                 yield f"{key}: elements named {ours[key].names} against {theirs[key].names}"
     if one.fps and other.fps and one.fps != other.fps:
@@ -54,6 +58,9 @@ def _combined(one: Schema, other: Schema, notes: list[Note]) -> Schema:
         notes.append(
             Note(Kind.WARNING, "", "only some sources end episodes with a filler row; all rows count as steps")
         )
+    if bool(one.fps) != bool(other.fps):
+        text = f"only some sources record a frame rate, and their {one.fps or other.fps:g} is taken for all"
+        notes.append(Note(Kind.INVENTED, "", text))
     metadata = {**other.metadata, **one.metadata}
     for key in sorted(one.metadata.keys() & other.metadata.keys()):
         if not _equal(one.metadata[key], other.metadata[key]):
@@ -76,7 +83,8 @@ def _combined_field(one: Field, other: Field) -> Field:
         both_files = {one.encoding, other.encoding} <= {"jpeg", "png"} and not (one.swapped or other.swapped)
         encoding = encoding if both_files else None
     hints = {name: hint for name, hint in one.hints.items() if _equal(hint, other.hints.get(name))}
-    return replace(one, encoding=encoding, lossy=one.lossy or other.lossy, names=one.names or other.names, hints=hints)
+    combined = replace(one, encoding=encoding, swapped=one.swapped and bool(encoding), hints=hints)
+    return replace(combined, lossy=one.lossy or other.lossy, names=one.names or other.names)
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -84,4 +92,4 @@ def _equal(one: Any, other: Any) -> bool:
         return one.keys() == other.keys() and all(_equal(value, other[key]) for key, value in one.items())
     if isinstance(one, np.ndarray) or isinstance(other, np.ndarray):
         return np.array_equal(one, other)
-    return bool(one == other)
+    return bool(one == other) or (one != one and other != other)  # NaN in both.

@@ -25,13 +25,18 @@ def frame_size(spec: Field) -> tuple[int, int]:
     return width, height
 
 
+def with_size(spec: Field, width: int, height: int) -> Field:
+    shape = (spec.shape[0], height, width) if spec.image == "chw" else (height, width, *spec.shape[2:])
+    return spec.recomputed(shape=shape)
+
+
 def is_depth(key: str, spec: Field) -> bool:
     return bool(spec.image) and ("depth" in key.lower() or (spec.channels == 1 and spec.dtype != "uint8"))
 
 
-def resize(view: View, size: tuple[int, int], method: str | None = None) -> View:
+def resize(view: View, size: tuple[int, int], method: str | None = None, keys: Collection[str] | None = None) -> View:
     """By default: area when shrinking, cubic when enlarging, and nearest for depth and masks, which must not blend."""
-    cameras = view.schema.cameras()
+    cameras = {key: spec for key, spec in view.schema.cameras().items() if keys is None or key in keys}
     if not cameras:
         raise UsageError("--resize found no pictures in this dataset. `episodio info` lists its fields.")
     (width, height), changed, methods, notes = size, {}, {}, []
@@ -39,9 +44,10 @@ def resize(view: View, size: tuple[int, int], method: str | None = None) -> View
         if is_depth(key, spec) or "mask" in key.lower() or "segment" in key.lower():
             methods[key] = "nearest"
         else:
-            methods[key] = method or ("area" if np.prod(size) < np.prod(frame_size(spec)) else "cubic")
-        shape = (spec.shape[0], height, width) if spec.image == "chw" else (height, width, *spec.shape[2:])
-        changed[key] = spec.recomputed(shape=shape)
+            methods[key] = method or (
+                "area" if spec.is_ragged or np.prod(size) < np.prod(frame_size(spec)) else "cubic"
+            )
+        changed[key] = with_size(spec, width, height)
         notes.append(Note(Kind.EDIT, view.schema.origin_of(key), f"resized to {width}x{height} ({methods[key]})"))
     apply = partial(_resize_episode, changed, methods)
     return view.then(Step(view.schema.with_fields(changed), apply, notes, lenient=True))
@@ -51,8 +57,15 @@ def _resize_episode(specs: Mapping[str, Field], methods: Mapping[str, str], epis
     resized = {}
     for key in specs.keys() & episode.columns.keys():
         column, spec = episode.columns[key], specs[key]
-        resized[key] = Computed(column, partial(_resize_frames, spec, methods[key]), spec.fixed_shape, column.dtype)
+        resized[key] = Computed(
+            column, partial(_resize_frames, spec, methods[key]), spec.fixed_shape, pixel_type(spec, column)
+        )
     return episode.with_columns(resized)
+
+
+def pixel_type(spec: Field, column: Column) -> np.dtype:
+    """Frames of varying size are a column of objects."""
+    return np.dtype(spec.dtype) if column.dtype == object else column.dtype
 
 
 def _resize_frames(spec: Field, method: str, column: Column) -> np.ndarray:
@@ -67,8 +80,8 @@ def _resize_frames(spec: Field, method: str, column: Column) -> np.ndarray:
         wide = cv2.resize(pixels.astype(np.float64), size, interpolation=interpolation).reshape(target.shape)
         target[...] = wide if pixels.dtype.kind == "f" else np.rint(wide).clip(pixels.min(), pixels.max())
 
-    resize_into = resize_directly if column.dtype.name in _RESIZABLE else resize_as_floats
-    frames = np.empty((len(column), *spec.fixed_shape), column.dtype)
+    frames = np.empty((len(column), *spec.fixed_shape), pixel_type(spec, column))
+    resize_into = resize_directly if frames.dtype.name in _RESIZABLE else resize_as_floats
     for pixels, frame in zip(pictures(column), frames, strict=True):
         if spec.image == "chw":
             for plane, target in zip(pixels, frame, strict=True):

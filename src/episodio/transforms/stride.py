@@ -1,18 +1,24 @@
 """Keeping fewer steps, while returns and endings stay what they were."""
 
+import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
 
 from episodio.model.columns import Column
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError
+from episodio.model.errors import DataError, UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import END_FLAGS, Alignment, Role, Schema
 from episodio.model.view import Step, View
 from episodio.transforms.alignment import shift
+
+# Fields without a role that tell of an event, which must not be lost with the step on which it happened.
+_EVENT = re.compile(r"(.*[./])?(is_)?(done|dones|success|terminated|truncated)")
 
 
 def stride(view: View, step: int) -> View:
@@ -26,6 +32,30 @@ def _every(step: int, count: int) -> np.ndarray:
     return np.arange(0, count, step)
 
 
+def resample(view: View, fps: float) -> View:
+    """Keeps the step nearest in time to each tick of the lower rate. Nothing is interpolated."""
+    stored, source = view.schema.fps, view.sources[0].reader.path
+    if not stored:
+        raise UsageError(f"--resample needs the frame rate of {source}, which does not record it. Give it with --fps.")
+    ratio = (Fraction(stored) / Fraction(fps)).limit_denominator(100_000)
+    if math.isclose(ratio, 1, rel_tol=1e-4):
+        return replace(view, schema=replace(view.schema, fps=fps))
+    if ratio < 1:
+        raise UsageError(
+            f"--resample {fps:g} is above the {stored:g} steps a second of {source}. It only lowers a rate."
+        )
+    summary = f"resampled from {stored:g} to {fps:g} steps a second"
+    if ratio.denominator > 1:
+        summary += f", so a kept step may lie up to {500 / stored:.3g} ms from its new time"
+    return subsample(view, partial(_nearest, ratio), fps, summary)
+
+
+def _nearest(ratio: Fraction, count: int) -> np.ndarray:
+    ticks = np.arange(math.ceil(count / ratio), dtype=np.int64)
+    steps = (2 * ticks * ratio.numerator + ratio.denominator) // (2 * ratio.denominator)
+    return steps[steps < count]
+
+
 def subsample(view: View, choose: Callable[[int], np.ndarray], fps: float | None, summary: str) -> View:
     """`choose(n)` gives the rising numbers, from 0, of the steps to keep. Each then stands for those up to the next."""
     schema = view.schema
@@ -34,7 +64,15 @@ def subsample(view: View, choose: Callable[[int], np.ndarray], fps: float | None
         notes += [
             Note(Kind.EDIT, schema.origin_of(k), f"{verb} over the skipped steps") for k in schema.with_role(role)
         ]
+    text = "the skipped steps' actions are dropped, which suits positions but not displacements"
+    notes += [Note(Kind.EDIT, schema.origin_of(key), text) for key in schema.with_role(Role.ACTION)]
+    notes += [Note(Kind.EDIT, schema.origin_of(key), "set if it was on a skipped step") for key in _events(schema)]
     return view.then(Step(replace(schema, fps=fps), partial(_subsample, schema, choose), notes, changes_length=True))
+
+
+def _events(schema: Schema) -> list[str]:
+    plain = schema.with_role(None).items()
+    return [key for key, spec in plain if spec.is_numeric and spec.shape in ((), (1,)) and _EVENT.fullmatch(key)]
 
 
 def _subsample(schema: Schema, choose: Callable[[int], np.ndarray], episode: Episode) -> Episode:
@@ -47,11 +85,12 @@ def _subsample(schema: Schema, choose: Callable[[int], np.ndarray], episode: Epi
     starts = choose(count)
     rows = np.append(starts, count) if extra else starts  # The final observation always stays.
     columns: dict[str, Column] = {}
+    events = _events(schema)
     for key, column in episode.columns.items():
         role = schema.fields[key].role
         if role in (Role.REWARD, Role.DISCOUNT):
             columns[key] = _combine(key, np.add if role is Role.REWARD else np.multiply, np.asarray(column), rows)
-        elif role in END_FLAGS:
+        elif role in END_FLAGS or key in events:
             columns[key] = np.maximum.reduceat(np.asarray(column), np.append(0, starts + 1) if extra else starts)
         elif role is Role.NEXT_OBSERVATION:
             columns[key] = column[np.append(rows[1:], len(episode)) - 1]
@@ -64,7 +103,8 @@ def _subsample(schema: Schema, choose: Callable[[int], np.ndarray], episode: Epi
 def _combine(key: str, operation: np.ufunc, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
     is_float = values.dtype.kind == "f"
     wide = operation.reduceat(values, starts, dtype=np.float64 if is_float else np.int64)
-    combined = wide.astype(values.dtype)
-    if not is_float and (combined != wide).any():
-        raise DataError(f"the sums of field {key} do not fit {values.dtype}. Cast it to a wider type first.")
+    with np.errstate(over="ignore"):
+        combined = wide.astype(values.dtype)
+    if (np.isinf(combined) & ~np.isinf(wide) if is_float else combined != wide).any():
+        raise DataError(f"the sums of field {key} do not fit {values.dtype}. Widen it with --cast {key}=float64.")
     return combined

@@ -43,10 +43,17 @@ def _cast_values(dtype: str, column: Column) -> np.ndarray:
         return values.astype(dtype)
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    spoiled = np.isinf(converted) & ~np.isinf(values) if converted.dtype.kind == "f" else converted != values
+    spoiled = np.isinf(converted) & ~np.isinf(values) if converted.dtype.kind == "f" else _differs(converted, values)
     if spoiled.any():
-        raise DataError(f"the value {values[spoiled][0]} cannot be stored as {dtype}. Leave the field out with --drop.")
+        raise DataError(
+            f"the value {values[spoiled][0]} cannot be stored as {dtype}. Choose another type, or --drop the field."
+        )
     return converted
+
+
+def _differs(integers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Both ways round, since comparing unlike types rounds the largest values."""
+    return (integers != values) | (integers.astype(values.dtype) != values)
 
 
 def reshape(view: View, key: str, shape: tuple[int, ...], **changes: object) -> View:
@@ -76,7 +83,8 @@ def join(view: View, keys: Sequence[str], into: str, like: Field) -> View:
         size, stem = prod(spec.fixed_shape), spec.label or key
         text = f"joined into {into}[{len(names)}:{len(names) + size}]" + (f" as {dtype}" if dtype != spec.dtype else "")
         notes.append(Note(Kind.INFO if holds_exactly(dtype, spec.dtype) else Kind.LOSS, schema.origin_of(key), text))
-        names += [f"{stem}.{name}" for name in spec.names or range(size)] if spec.shape else [stem]
+        own = spec.names if spec.names and len(spec.names) == size else range(size)
+        names += [f"{stem}.{name}" for name in own] if spec.shape else [stem]
     joined = Field(dtype, (len(names),), like.role, like.label, names=tuple(names))
     fields = {key: spec for key, spec in schema.fields.items() if key not in parts} | {into: joined}
     return view.then(Step(replace(schema, fields=fields), partial(_join_episode, parts, into, dtype), notes))

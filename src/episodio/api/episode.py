@@ -1,0 +1,118 @@
+"""One episode, as Python code sees it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from episodio.api.markup import html_table
+from episodio.model import episode as model
+from episodio.model.columns import Column
+from episodio.model.errors import unknown_name
+from episodio.model.schema import Role, Schema, dtype_name
+from episodio.model.view import Source
+from episodio.transforms import given
+
+
+class Episode(Mapping[str, np.ndarray]):
+    """A mapping from field to array, with a row a step. A field is read on first use, and is read-only.
+
+    `episode["image", 5:10]` reads those rows alone. `episode | {"action": values}` is a copy with fields changed
+    or added, for which nothing else is read. As for any mapping, `len` counts the keys: the rows are `length`.
+    """
+
+    def __init__(self, stored: model.Episode, schema: Schema, sources: tuple[Source, ...] = ()) -> None:
+        """Internal: episodes come from a Dataset."""
+        self._stored, self._schema, self._sources = stored, schema, sources
+        self._arrays: dict[str, np.ndarray] = {}
+
+    @property
+    def length(self) -> int:
+        """The rows of each field. Where the dataset's alignment has a final observation, that is a row too."""
+        return len(self._stored)
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """Values that hold for the whole episode."""
+        return MappingProxyType(self._stored.attributes)
+
+    @property
+    def ending(self) -> str:
+        """One of "terminated", "truncated" and "unknown"."""
+        return self._stored.ending.value
+
+    @property
+    def split(self) -> str:
+        return self._stored.split
+
+    @property
+    def task(self) -> str | None:
+        """The first instruction that is not empty."""
+        return model.episode_task(self._stored, self._schema)
+
+    def __getitem__(self, key: str | tuple[str, Any]) -> np.ndarray:
+        name, *rows = key if isinstance(key, tuple) else (key,)
+        if name not in self._stored.columns:
+            raise KeyError(str(unknown_name("field", str(name), self._stored.columns)))
+        column = self._stored.columns[name]
+        if rows:
+            return _read_only(column[rows[0]] if len(rows) == 1 else np.asarray(column)[tuple(rows)])
+        if name not in self._arrays:
+            self._arrays[name] = _read_only(column)
+        return self._arrays[name]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._stored.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored.columns)
+
+    def __len__(self) -> int:
+        return len(self._stored.columns)
+
+    def __or__(self, changes: Mapping[str, Any]) -> "Episode":
+        if not isinstance(changes, Mapping):
+            return NotImplemented
+        return Episode(self._overlaid(self._stored, changes), self._schema, self._sources)
+
+    def _overlaid(self, base: model.Episode, values: Any) -> model.Episode:
+        """An array that is handed back under its own key stays the stored column, whose bytes can be copied."""
+        flat = given.flattened(values)
+        same = {key: self._stored.columns[key] for key, array in self._arrays.items() if flat.get(key) is array}
+        changed = given.updated(base.with_columns(same), {key: v for key, v in flat.items() if key not in same})
+        in_order = {key: changed.columns[key] for key in (*base.columns, *flat) if key in changed.columns}
+        return replace(changed, columns=in_order)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # Mapping's would compare arrays, and raise.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        columns = {key: np.asarray(column) for key, column in self._stored.columns.items()}
+        return Episode, (replace(self._stored, columns=columns), self._schema, self._sources)
+
+    def _fields(self) -> list[tuple[str, str, Role | None]]:
+        roles = {key: spec.role for key, spec in self._schema.fields.items()}
+        return [(key, _outline(column), roles.get(key)) for key, column in self._stored.columns.items()]
+
+    def _title(self) -> str:
+        return f"Episode: {self.length} rows, split {self.split}, ending {self.ending}"
+
+    def __repr__(self) -> str:
+        return "<" + "\n  ".join([self._title(), *(f"{key!r}: {outline}" for key, outline, _ in self._fields())]) + ">"
+
+    def _repr_html_(self) -> str:
+        return html_table(self._title(), ("field", "array", "role"), self._fields())
+
+
+def _read_only(values: Any) -> Any:
+    """Readers share their buffers, and a change made in place would be lost or reach another episode."""
+    if isinstance(values, str | np.generic):
+        return values
+    array = np.asarray(values).view()
+    array.flags.writeable = False
+    return array
+
+
+def _outline(column: Column) -> str:
+    return f"{dtype_name(column.dtype)}[{','.join(map(str, column.shape))}]"

@@ -1,0 +1,148 @@
+"""From the dicts, lists and arrays that a user's code gives, to columns and a schema."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from episodio.codecs.text import normalised
+from episodio.model.columns import Column
+from episodio.model.episode import Ending, Episode
+from episodio.model.errors import DataError, listing
+from episodio.model.limits import require_within
+from episodio.model.roles import conventional_role, infer_field, picture_layout
+from episodio.model.schema import TEXT, Field, Role, Schema, dtype_name
+
+_ATTRIBUTES, _METADATA, _STEPS = "attributes/", "episode_metadata/", "steps/"
+
+
+def flattened(given: Any) -> dict[str, Any]:
+    """Nested dicts by their joined keys. A list of dicts, one a step, becomes a list for each key."""
+    if not (isinstance(given, Mapping) or _is_step_list(given)):
+        raise DataError(f"it is of type {type(given).__name__}. Give a dict of arrays, or a list with a dict a step.")
+    flat: dict[str, Any] = {}
+    for path, value in _leaves(given, ""):
+        key = path.removeprefix(_STEPS)
+        if key in flat or any(part in ("", ".", "..") for part in key.split("/")):
+            raise DataError(f"the name {key!r} is {'given twice' if key in flat else 'not usable'}. Choose another.")
+        flat[key] = value
+    return flat
+
+
+def _is_step_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(step, Mapping) for step in value)
+
+
+def _leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    require_within("nesting", prefix.count("/"))
+    if isinstance(value, Mapping):
+        for key, member in value.items():
+            yield from _leaves(member, f"{prefix}{key}/")
+    elif _is_step_list(value):
+        steps = [dict(_leaves(step, prefix)) for step in value]
+        for number, step in enumerate(steps):
+            if odd := sorted(step.keys() ^ steps[0].keys()):
+                raise DataError(
+                    f"field {odd[0]} is in only one of steps 0 and {number}. Give every step the same keys."
+                )
+        yield from ((key, [step[key] for step in steps]) for key in steps[0])
+    else:
+        yield prefix[:-1], value
+
+
+def as_array(key: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O":  # As a pandas column of vectors is.
+            array = np.array(value := array.tolist())
+        if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
+            array = np.array(value, object)  # NumPy would make text of any numbers among it.
+        if array.dtype.kind not in "biufOSUT":
+            raise DataError(f"it holds {array.dtype}, where only real numbers and text can be stored.")
+        if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+            kinds = listing(sorted({type(item).__name__ for item in array.flat}))
+            raise DataError(f"it holds {kinds}. Give it only numbers, or only text.")
+        return normalised(array)
+    except DataError as error:
+        raise DataError(f"field {key}: {error.problem}") from None
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise DataError(f"field {key} is not an array with one shape at every step ({error}).") from None
+
+
+def updated(episode: Episode, values: Mapping[str, Any]) -> Episode:
+    """The episode with flattened values laid over it. A value with no axis is one for the whole episode."""
+    columns, attributes, tasks = dict(episode.columns), dict(episode.attributes), {}
+    for key, value in values.items():
+        array = as_array(key, value)
+        is_text = array.dtype == object and not array.shape
+        if key == "split" and is_text:
+            episode = replace(episode, split=array.item())
+        elif key == "ending" and is_text:
+            episode = replace(episode, ending=_ending(array.item()))
+        elif key.startswith((_ATTRIBUTES, _METADATA)):
+            attributes[key.removeprefix(_ATTRIBUTES)] = array[()]
+        elif array.shape:
+            columns[key] = array
+        elif is_text and (conventional_role(key, Field(TEXT)) or (None,))[0] is Role.TASK:
+            tasks[key] = array.item()
+            attributes.pop(key, None)
+        elif key in columns:
+            raise DataError(f"field {key} has a value at each step, so one value cannot replace it. Use np.full.")
+        else:
+            attributes[key] = array[()]
+    rows = max((len(column) for key, column in columns.items() if key not in tasks), default=0)
+    columns |= {key: np.full(rows, text, object) for key, text in tasks.items()}
+    return replace(episode, columns=columns, attributes=attributes)
+
+
+def _ending(text: str) -> Ending:
+    if text not in list(Ending):
+        raise DataError(f"its ending is {text!r}. Choose from: {listing(Ending)}.")
+    return Ending(text)
+
+
+def require_steps(episode: Episode) -> None:
+    by_length: dict[int, list[str]] = {}
+    for key, column in episode.columns.items():
+        by_length.setdefault(len(column), []).append(key)
+    if len(by_length) > 1:
+        groups = "; ".join(f"{length} rows in {listing(keys)}" for length, keys in by_length.items())
+        raise DataError(
+            f"its fields differ in length: {groups}. Give each a row a step, "
+            'and put arrays that hold for the whole episode under the key "attributes".'
+        )
+    if not len(episode):
+        raise DataError("it has no steps. Give each field as an array with a row a step, or leave the episode out.")
+
+
+def schema_of(episode: Episode, base: Schema | None, untouched: Sequence[str] = ()) -> Schema:
+    """Keys that `base` has keep their meaning, and those `untouched` their encoding. Others go by their names."""
+    base = base or Schema({})
+    found = {key: _found(column, base.fields.get(key), 1) for key, column in episode.columns.items()}
+    has_group = any((conventional_role(key, s) or (None,))[0] is Role.OBSERVATION for key, s in found.items())
+    fields, attributes = {}, {}
+    for key, spec in found.items():
+        if (known := base.fields.get(key)) is None:
+            fields[key] = infer_field(
+                key, spec, None if has_group and not picture_layout(key, spec) else Role.OBSERVATION
+            )
+        elif key in untouched and known.encoding:
+            fields[key] = known
+        elif spec.shape == known.shape:
+            fields[key] = known.recomputed(dtype=spec.dtype)
+        else:
+            fields[key] = known.recomputed(
+                dtype=spec.dtype, shape=spec.shape, names=None, image=picture_layout(key, spec)
+            )
+    for key, value in episode.attributes.items():
+        known = base.attributes.get(key)
+        spec = _found(np.asarray(value), known, 0)
+        attributes[key] = known if known and str(known) == str(spec) else spec
+    return replace(base, fields=fields, attributes=attributes)
+
+
+def _found(values: Column, known: Field | None, skipped_axes: int) -> Field:
+    if known and known.is_ragged and (values.dtype == object or not skipped_axes):
+        return known
+    return Field(dtype_name(values.dtype), values.shape[skipped_axes:])

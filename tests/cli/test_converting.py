@@ -1,0 +1,44 @@
+import ast
+import json
+
+import numpy as np
+import pytest
+from support.episodes import make_episode, save_episodes
+
+import episodio
+from episodio.cli.loading import loading_lines
+
+
+def test_every_editing_flag_reaches_the_output(tmp_path, cli):
+    flags = "--episodes 2 --crop 32x32 --resize wrist=8x8 --flip image=vertical --swap-channels --slice action/arm[1:]"
+    flags += " --join action=action --cast action=float64 --fps 30 --resample 15 --split test --seed 3"
+    cli("convert", save_episodes(tmp_path / "in"), "-o", tmp_path / "out", *flags.split(), "--verify")
+    dataset, source = episodio.open(tmp_path / "out"), make_episode(2, 9)
+    assert (dataset.fps, dataset.splits) == (15, {"test": 1})
+    assert (dataset[0]["observation/image"] == source["observation/image"][::2, 39:7:-1, 16:48, ::-1]).all()
+    assert dataset[0]["observation/wrist"].shape == (5, 8, 8, 3)
+    expected = np.hstack([source["action/arm"][::2, 1:], source["action/gripper"][::2]], dtype=np.float64)
+    np.testing.assert_array_equal(dataset[0]["action"], expected, strict=True)
+
+
+@pytest.mark.parametrize(("arguments", "message"), [(["-o", "out"], "at least one source"), (["in"], "with -o")])
+def test_sources_and_output_are_needed(cli, arguments, message):
+    assert message in cli("convert", *arguments, status=2).err
+
+
+def test_the_printed_lines_load_the_result(tmp_path, cli):
+    source = save_episodes(tmp_path / "in")
+    lines, names = cli("convert", source, "-o", tmp_path / "it's {é}").out.splitlines()[-2:], {}
+    exec("\n".join(map(str.strip, lines)), names)
+    assert len(names["dataset"]) == 6
+    assert "import" not in cli("convert", source, "-o", tmp_path / "b", "--quiet").out
+    assert json.loads(cli("convert", source, "-o", tmp_path / "c", "--json").out)["episodes"] == 6
+
+
+@pytest.mark.parametrize("format", [format["name"] for format in episodio.list_formats() if format["write"]])
+def test_a_path_stays_one_string(tmp_path, format):
+    path = str(tmp_path / "a'b\"c\\n\n{0}\udcff")
+    lines = loading_lines(format, path)
+    texts = [node.value for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.Constant)]
+    assert len(lines) == 2 and all(line.isprintable() for line in lines)
+    assert any(text.startswith(path) for text in texts)
