@@ -13,6 +13,8 @@ from support.episodes import LENGTHS, make_episode, save_dreamer_episodes, save_
 from support.frames import frame_number, numbered_frames
 
 import episodio
+from episodio.cli.main import build_parser
+from episodio.model.selection import Selection
 
 expect.set_options(timeout=30_000)
 
@@ -193,6 +195,14 @@ def test_ticks_give_an_argument_that_selects_those_episodes(visit, report, sourc
     expect(page.locator("#argument")).to_have_value("--episodes 1,4")
     page.click("#clear")
     expect(page.locator("#selection")).to_be_hidden()
+
+
+def test_very_many_ticks_fit_a_command_line(visit, report):
+    script = "() => { const ticks = new Ticks(1e5); ticks.set([...Array(5e4).keys()].map(n => 2 * n), true); "
+    words = visit(report).evaluate(script + "return ticks.asArguments(); }").split()
+    assert max(map(len, words)) < 128 * 1024
+    chosen = vars(build_parser().parse_args(["convert", "a", "-o", "b", *words]))
+    assert Selection.among(chosen).positions(100_000) == list(range(0, 100_000, 2))
 
 
 def test_dataset_text_stays_text(visit, tmp_path):

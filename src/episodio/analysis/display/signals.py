@@ -26,11 +26,18 @@ def is_plottable(spec: Field) -> bool:
 
 def shown_signals(schema: Schema) -> list[str]:
     def having(role: Role | None) -> list[str]:
-        return [key for key, spec in schema.with_role(role).items() if is_plottable(spec)][:_MOST_FIELDS_A_ROLE]
+        keys = [key for key, spec in schema.with_role(role).items() if is_plottable(spec)]
+        return sorted(keys, key=lambda key: key.count("/"))[:_MOST_FIELDS_A_ROLE]  # Deep groups hold the detail.
 
     # robomimic's "states", for one, has no role.
     unnamed = [key for key in having(None) if schema.fields[key].shape not in ((), (1,))]
     return [*having(Role.ACTION), *having(Role.REWARD), *(having(Role.OBSERVATION) or unnamed)] or having(None)
+
+
+def crowded_out(schema: Schema) -> list[str]:
+    """Action and state fields beyond the few that are shown."""
+    shown, wanted = shown_signals(schema), schema.with_role(Role.ACTION, Role.OBSERVATION)
+    return [key for key, spec in wanted.items() if is_plottable(spec) and key not in shown]
 
 
 def dimension_names(spec: Field) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodio.analysis.checks import check_view
-from episodio.analysis.display.signals import dimension_names, is_plottable
+from episodio.analysis.display.signals import crowded_out, dimension_names, is_plottable
 from episodio.analysis.report.packing import coded, number
 from episodio.analysis.statistics import dataset_statistics
 from episodio.engine.progress import Console
@@ -53,6 +53,7 @@ def build_overview(view: View, workers: Workers, console: Console) -> tuple[dict
         "alignment": schema.alignment.value,
         "fields": [_field_cells(key, spec, "") for key, spec in schema.fields.items()]
         + [_field_cells(key, spec, "one an episode") for key, spec in schema.attributes.items()],
+        "unplotted": listing(crowded_out(schema)),
         "findings": listed,
         "ranges": _action_ranges(view.select([at for at in range(len(view)) if at not in unfit]), workers, console),
         "episodes": {

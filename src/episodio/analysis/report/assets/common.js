@@ -64,13 +64,16 @@ class Ticks extends EventTarget {
     return [...this.#ticked.keys()].filter((episode) => this.has(episode));
   }
 
-  /** As --episodes takes them, with runs shortened. */
-  toString() {
+  /** With runs shortened. The flag is repeated for very many, since Linux limits one argument to 128 kB. */
+  asArguments() {
     const runs = [];
     for (const episode of this.list()) {
       if (runs.at(-1)?.last === episode - 1) runs.at(-1).last = episode;
       else runs.push({ first: episode, last: episode });
     }
-    return runs.map(({ first, last }) => (first === last ? first : `${first}:${last + 1}`)).join(",");
+    const items = runs.map(({ first, last }) => (first === last ? first : `${first}:${last + 1}`));
+    const flags = [];
+    while (items.length) flags.push(`--episodes ${items.splice(0, 5000).join(",")}`);
+    return flags.join(" ");
   }
 }

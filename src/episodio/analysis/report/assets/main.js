@@ -18,7 +18,7 @@ function connectSelection(ticks) {
     const count = ticks.list().length;
     byId("selection").hidden = !count;
     byId("ticked-count").textContent = `${formatCount(count)} ticked`;
-    byId("argument").value = `--episodes ${ticks}`;
+    byId("argument").value = ticks.asArguments();
     byId("copy").textContent = "Copy";
   });
   byId("invert").onclick = () => ticks.invert();

@@ -18,7 +18,7 @@ function showHeader({ name, path, format, fps, episodes, findings }) {
   const verdictClass = errors ? "error" : warnings ? "warning" : "good";
   const totals = {
     Episodes: formatCount(episodes.episode.length),
-    Steps: formatCount(steps),
+    [episodes.length.includes(null) ? "Readable steps" : "Steps"]: formatCount(steps),
     Rate: fps && `${formatNumber(fps)} fps`,
     Duration: fps && formatDuration(steps / fps),
     Tasks: tasks && formatCount(tasks),
@@ -43,7 +43,7 @@ function showShares(title, texts) {
     const cells = [clippedText("span", text), element("span", {}, bar), element("span", {}, formatCount(count))];
     return element("div", { className: "share" }, ...cells);
   });
-  byId("shares").append(element("div", {}, element("h2", {}, title), ...rows));
+  if (rows.length) byId("shares").append(element("div", {}, element("h2", {}, title), ...rows));
 }
 
 /** A field's dimensions share one scale, so that they can be compared. */

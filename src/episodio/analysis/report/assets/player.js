@@ -73,6 +73,7 @@ class Player {
     return [
       cameras.length && stops.length < length && held(stops.length, "the frames"),
       rows.length < length && held(rows.length, "the numbers"),
+      this.dataset.unplotted.length && `Not plotted: ${this.dataset.unplotted}.`,
       !this.dataset.fps && `The dataset states no rate; 1× is ${Player.DEFAULT_FPS} steps a second.`,
       this.dataset.alignment === "arrival" && "A step shows the action that led to its observation.",
     ].filter(Boolean).join(" ");
