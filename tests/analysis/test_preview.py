@@ -106,6 +106,18 @@ def test_any_text_can_be_a_caption(tmp_path):
     assert len(frames_of(episodio.preview(save_episodes(tmp_path / "text", [episode]), tmp_path / "x.gif"))) == 1
 
 
+def test_a_camera_without_its_file_does_not_hide_the_others(cli, tmp_path):
+    keys = ("observation/image", "observation/wrist", "action/arm")
+    given = save_episodes(tmp_path / "given", [{key: make_episode(1, 3)[key] for key in keys}])
+    episodio.convert(given, source := tmp_path / "videos", to="lerobot-v2", fps=10)
+    next(source.glob("videos/*/*wrist/*.mp4")).unlink()
+    assert "wrist" in cli("preview", source, "-o", tmp_path / "x.gif").err
+    assert [frame_number(panel(frame, 0, 256, 192)) for frame in frames_of(tmp_path / "x.gif")] == [64, 65, 66]
+    assert 'id="data-clip-0"' in episodio.report(source, tmp_path / "x.html").read_text(encoding="utf-8")
+    next(source.glob("videos/*/*/*.mp4")).unlink()
+    cli("preview", source, "-o", tmp_path / "y.gif", status=1)
+
+
 def test_refusals_leave_no_file(cli, source, tmp_path):
     assert ".gif, .mp4 or .png" in cli("preview", source, "-o", tmp_path / "x.avi", status=2).err
     for fps in ("0", "nan"):

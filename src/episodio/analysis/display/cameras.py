@@ -1,6 +1,7 @@
 """Any picture field as 8-bit RGB, with depth in colour."""
 
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from episodio.analysis.display.sampling import spread
 from episodio.codecs.frames import pictures
 from episodio.codecs.images import opencv
 from episodio.model.episode import Episode
+from episodio.model.errors import DataError
 from episodio.model.schema import TEXT, Field, Role, Schema
 
 _PROBED_FRAMES = 5
@@ -24,7 +26,12 @@ class Camera:
 
     def __init__(self, key: str, spec: Field, episode: Episode) -> None:
         self.key, self._layout, self._column = key, spec.image, episode.columns[key]
-        probed = list(self._stored(spread(len(episode), _PROBED_FRAMES)))
+        self.problem: DataError | None = None  # It is then shown black, so that the others can still be seen.
+        try:
+            probed = list(self._stored(spread(len(episode), _PROBED_FRAMES)))
+        except DataError as error:
+            height, width = spec.shape[1:] if spec.image == "chw" else spec.shape[:2]
+            self.problem, probed = error, [np.zeros((min(height or 96, 2048), min(width or 96, 2048), 3), np.uint8)]
         self.size = (probed[0].shape[1], probed[0].shape[0])
         is_grey = all(np.ptp(np.nan_to_num(frame), axis=2).max() <= 2 for frame in probed)
         is_measured = probed[0].shape[2] == 1 and spec.dtype != "uint8"
@@ -34,10 +41,15 @@ class Camera:
 
     @property
     def legend(self) -> str:
+        if self.problem:
+            return "cannot be read"
         return f"{self.low:.4g} (blue) to {self.high:.4g} (red)" if self.is_depth else ""
 
     def frames(self, rows: np.ndarray, size: tuple[int, int]) -> Iterator[np.ndarray]:
         """These rows, as (height, width, 3), at `size` in width and height."""
+        if self.problem:
+            yield from repeat(np.zeros((size[1], size[0], 3), np.uint8), len(rows))
+            return
         cv2 = opencv()
         method = cv2.INTER_AREA if size[0] < self.size[0] else cv2.INTER_NEAREST
         for frame in self._stored(rows):

@@ -1,6 +1,7 @@
 """Which episodes are shown."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from episodio.analysis.display.sampling import spread
 from episodio.analysis.selection import require_some, select_by_content, select_by_number
@@ -19,6 +20,7 @@ def choose_episodes(
         numbers = view.table.columns["number"].tolist()
         view = view.select([at for at, number in enumerate(numbers) if number not in unfit])
     if selection.chosen():
+        view = replace(view, is_screened=True)  # Files that are missing for other episodes do not matter here.
         view = require_some(select_by_content(view, selection, workers, console), selection)
     else:
         view = view.select(spread(len(view), by_default))

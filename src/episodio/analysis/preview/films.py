@@ -54,6 +54,7 @@ def _frames(view: View, stride: int, heights: Sequence[int], console: Console) -
     with console.progress("drawing", len(view)) as advance:
         for position in range(len(view)):
             scene = Scene(view, position)
+            console.tell(scene.notes)
             layout = layout or Layout(scene.sizes(_height(scene, *heights)), _PANELS_IN_ROW)
             last = scene.length - 1
             backdrop = layout.backdrop(scene.title, scene.labels, spared=24 + 16 * len(str(last)))

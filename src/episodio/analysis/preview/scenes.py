@@ -12,6 +12,7 @@ from episodio.analysis.display.signals import signals_of
 from episodio.analysis.preview.drawing import PLOT_SIZE, draw_plot, with_playhead
 from episodio.model.episode import Ending, episode_return, episode_task
 from episodio.model.errors import DataError
+from episodio.model.notes import Kind, Note
 from episodio.model.view import View
 
 _MOST_PLOTTED_ROWS = 2000
@@ -25,10 +26,14 @@ class Scene:
         if not self.length:
             raise DataError("it has no steps to show. Choose others with --episodes.", view.locate(position))
         self.cameras = cameras_of(episode, schema)
+        problems = [camera.problem for camera in self.cameras if camera.problem]
+        if problems and len(problems) == len(self.cameras):
+            raise problems[0]
+        self.notes = [Note(Kind.WARNING, "", f"a camera is drawn black: {problem}") for problem in problems]
         rows = every(self.length, ceil(self.length / _MOST_PLOTTED_ROWS))
         signals = [] if self.cameras else signals_of(episode, schema, rows)
         self.plots = [draw_plot(signal, rows) for signal in signals]
-        self.labels = [f"{camera.key}: {camera.legend}" if camera.is_depth else camera.key for camera in self.cameras]
+        self.labels = [f"{camera.key}: {camera.legend}" if camera.legend else camera.key for camera in self.cameras]
         self.labels += [signal.key for signal in signals]
         earned = episode_return(episode, schema)
         facts = [

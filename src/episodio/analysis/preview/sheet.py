@@ -24,8 +24,9 @@ def write_sheet(view: View, numbers: Sequence[int], path: Path, workers: Workers
         text = f"a contact sheet holds {_MOST_EPISODES} episodes: the first of the {len(numbers)} chosen"
         console.tell([Note(Kind.WARNING, "", text)])
         numbers = numbers[:_MOST_EPISODES]
-    drawn = dict(workers.map((number, partial(_strips, view.detach([number]))) for number in numbers))
-    strips = [strip for number in numbers for strip in drawn[number]]
+    drawn = dict(workers.map((number, partial(_draw, view.detach([number]))) for number in numbers))
+    console.tell(note for number in numbers for note in drawn[number][1])
+    strips = [strip for number in numbers for strip in drawn[number][0]]
     sheet = Image.new("RGB", (max(s.width for s in strips), sum(s.height for s in strips)), BACKGROUND)
     top = 0
     for strip in strips:
@@ -34,8 +35,12 @@ def write_sheet(view: View, numbers: Sequence[int], path: Path, workers: Workers
     sheet.save(path, "PNG")
 
 
-def _strips(view: View) -> list[Image.Image]:
+def _draw(view: View) -> tuple[list[Image.Image], list[Note]]:
     scene = Scene(view, 0)
+    return _strips(scene), scene.notes
+
+
+def _strips(scene: Scene) -> list[Image.Image]:
     sizes = scene.sizes(_FRAME_HEIGHT)
     if not scene.cameras:
         layout = Layout(sizes, _PLOTS_IN_ROW)

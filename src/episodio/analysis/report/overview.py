@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from episodio.analysis.statistics import dataset_statistics
 from episodio.engine.progress import Console
 from episodio.engine.survey import survey_positions
 from episodio.engine.workers import Workers
+from episodio.model.columns import windows
 from episodio.model.episode import episode_return, episode_task
 from episodio.model.errors import DataError, blame, listing
 from episodio.model.schema import Field, Role
@@ -31,7 +33,7 @@ class _Row(NamedTuple):
 
 
 def build_overview(view: View, workers: Workers, console: Console) -> tuple[dict[str, Any], set[int]]:
-    """The page's data, and the episodes that are damaged or empty."""
+    """The page's data, and the episodes that are empty, or whose rewards and actions cannot be read."""
     findings = check_view(view, workers, console)
     rows = survey_positions(view, _row, workers, console, "indexing")
     damaged = {at for finding in findings if finding.kind == "damage" for at in finding.episodes}
@@ -43,7 +45,7 @@ def build_overview(view: View, workers: Workers, console: Console) -> tuple[dict
         episodes = sorted({at for finding in rest for at in finding["episodes"]})
         text = f"{len(rest)} more findings, which `episodio check` lists."
         listed[_MOST_FINDINGS:] = [_finding(rest[0]["severity"], text, episodes)]
-    unfit = damaged | {at for at, row in enumerate(rows) if not row.length}
+    unfit = {at for at, row in enumerate(rows) if not row.length}
     reader, schema, table = view.sources[0].reader, view.schema, view.table.columns
     overview = {
         "name": _name(reader.path),
@@ -73,6 +75,8 @@ def _row(view: View, position: int) -> _Row:
     try:
         with blame(view.locate(position)):
             episode = view.read(position)
+            for key in view.schema.with_role(Role.ACTION):
+                deque(windows(episode.columns[key]), maxlen=0)  # So that summing them up later cannot fail.
             task = episode_task(episode, view.schema) or ""
             task = task if len(task) <= _LONGEST_TASK else task[:_LONGEST_TASK] + "…"
             return _Row(len(episode), episode_return(episode, view.schema), episode.ending.value, task)
