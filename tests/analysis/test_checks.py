@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support.episodes import SPLITS, make_episode, make_episodes, save_dreamer_episodes, save_episodes
 
@@ -105,7 +106,7 @@ def test_an_unlisted_shard_and_an_old_statistics_cache(cli, rlds):
     shutil.copy(shard, shard.with_name(shard.name.replace("00000-of-00002", "00002-of-00003")))
     (rlds / "dataset_statistics_ab12.json").write_text('{"num_trajectories": 5}')
     out = cli("check", rlds).out
-    assert "00002-of-00003 is not listed" in out
+    assert "00002-of-00003 not listed" in out
     assert "describes 5 episodes, but the dataset has 6" in out
 
 
@@ -114,3 +115,41 @@ def test_a_dataset_that_does_not_open_is_a_finding(cli, rlds, tmp_path):
     for path, name in ((rlds, "features.json"), (tmp_path / "absent", "absent")):
         (finding,) = json.loads(cli("check", path, "--json", status=1).out)["findings"]
         assert (finding["kind"], name in finding["message"]) == ("damage", True)
+
+
+@pytest.fixture
+def lerobot(tmp_path):
+    source, output = save_episodes(tmp_path / "source"), tmp_path / "lerobot"
+    episodio.convert(source, output, to="lerobot-v2", fps=10, video_codec="h264", progress=False)
+    (output / "episodio.json").unlink()
+    assert findings(output) == []
+    return output
+
+
+def test_a_gap_in_lerobots_own_timestamps(lerobot):
+    file = next(lerobot.rglob("episode_000004.parquet"))
+    table = pq.read_table(file)
+    times = table["timestamp"].to_numpy() + np.float32(0.3) * (np.arange(len(table)) > 6)
+    pq.write_table(table.set_column(table.column_names.index("timestamp"), "timestamp", [times]), file)
+    assert ("warning", "timestamps", "timestamp", [4]) in findings(lerobot)
+
+
+def test_a_video_of_another_length_and_a_missing_one(lerobot):
+    folder = next(lerobot.rglob("observation.images.wrist"))
+    shutil.copy(folder / "episode_000002.mp4", folder / "episode_000000.mp4")
+    (folder / "episode_000003.mp4").unlink()
+    found = episodio.check(lerobot, progress=False)["findings"]
+    for name in ("episode_000000.mp4", "episode_000003.mp4"):
+        assert [finding["level"] for finding in found if name in finding["message"]] == ["error"]
+
+
+def test_stale_lerobot_statistics(tmp_path):
+    output = tmp_path / "lerobot"
+    episodio.convert(save_episodes(tmp_path / "a"), output, to="lerobot", fps=10, images="frames", progress=False)
+    (output / "episodio.json").unlink()
+    assert findings(output) == []
+    stored = json.loads((output / "meta/stats.json").read_text())
+    stored["action"]["std"][2] *= 1.5
+    (output / "meta/stats.json").write_text(json.dumps(stored))
+    assert findings(output) == [("warning", "stale-statistics", "action", [])]
+    assert findings(output, episodes=0) == []

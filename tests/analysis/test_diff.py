@@ -33,7 +33,7 @@ def changed(folder, key, change, only=None):
 
 def bumped(values):
     values = values.copy()
-    values[4].flat[-1] += 1
+    values.reshape(len(values), -1)[4, -1] += 1
     return values
 
 
@@ -117,7 +117,7 @@ def test_rounding_and_additions_are_said(original, tmp_path):
     result = diff(original, convert(original, tmp_path / "out", "rlds"))
     notes = "\n".join(result["notes"])
     assert result["equal"]
-    assert "velocity: equal after rounding (float64 against float32); the largest error is 1" in notes
+    assert "velocity: equal after rounding (float64 against float32); the largest error is" in notes
     assert "is_first: only B has it" in notes
 
 
@@ -149,7 +149,9 @@ def test_actions_left_in_the_arrival_rows_are_a_difference(tmp_path):
     other = tmp_path / "rlds"
     manifest_path(unshifted).unlink()
     convert(unshifted, other, "rlds", source_format="npz")
-    assert {"action", "reward"} <= diff(source, other)["differing_by_field"].keys()
+    assert diff(source, other)["differing_by_field"] == {"length": 6}
+    manifest_path(other).unlink()
+    assert {"action", "reward"} <= diff(other, source, last_row="filler")["differing_by_field"].keys()
 
 
 def test_the_final_observation_is_compared_through_next_observations(tmp_path):

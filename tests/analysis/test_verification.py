@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.episodes import save_dreamer_episodes, save_episodes
+from support.episodes import make_episodes, save_dreamer_episodes, save_episodes
 
 import episodio
-from episodio.formats.registry import writer_for
+from episodio.formats.registry import all_formats, writer_for
 from episodio.model.episode import Ending
 from episodio.model.notes import Kind
 from episodio.model.view import Step
@@ -26,7 +26,6 @@ FAULTS = {
     "action/arm": spoiling("action/arm", lambda values: np.roll(values, 1, axis=0)),
     "observation/image": spoiling("observation/image", lambda frames: frames ^ 1),
     "language_instruction": spoiling("language_instruction", lambda texts: np.full(len(texts), "", object)),
-    "infos/contacts: only A": lambda view: replace(fields.drop(view, ["infos/contacts"]), notes=view.notes),
     "did not say so": lambda view: replace(view, notes=tuple(n for n in view.notes if n.kind is not Kind.LOSS)),
     "against 4 (train 4)": lambda view: view.select(slice(4)),
     "against truncated": lambda view: view.then(Step(view.schema, lambda e: replace(e, ending=Ending.TRUNCATED))),
@@ -43,6 +42,37 @@ def test_a_fault_in_the_writers_own_steps_is_found(cli, monkeypatch, tmp_path, s
     assert symptom in error
 
 
+def test_a_field_dropped_in_silence_is_found(monkeypatch, tmp_path):
+    writer = writer_for("npz")
+    adapt = writer.adapt
+    monkeypatch.setattr(writer, "adapt", lambda self, v: adapt(self, replace(fields.drop(v, ["reward"]), notes=())))
+    with pytest.raises(episodio.DataError, match="reward: only A has it"):
+        episodio.convert(save_episodes(tmp_path / "a"), tmp_path / "b", verify=True)
+
+
+def test_video_is_held_to_its_tolerance(monkeypatch, tmp_path):
+    writer, shifted = writer_for("lerobot"), spoiling("observation/wrist", lambda frames: np.roll(frames, 1, axis=0))
+    adapt = writer.adapt
+    monkeypatch.setattr(writer, "adapt", lambda self, view: adapt(self, shifted(view)))
+    options = {"to": "lerobot", "fps": 10, "video_codec": "h264", "engine": "threads"}
+    with pytest.raises(episodio.DataError, match=r"observation.images.wrist, step \d: B's frames are one step late"):
+        episodio.convert(save_episodes(tmp_path / "a"), tmp_path / "b", verify=True, **options)
+
+
+@pytest.mark.parametrize("to", [name for name, format in all_formats().items() if format.writer])
+def test_awkward_values_verify(capsys, tmp_path, to):
+    episodes = make_episodes()
+    for number, episode in enumerate(episodes):
+        rows = len(episode["reward"])
+        episode["language_instruction"] = np.resize([b"", b"caf\xe9", b"{0}"], rows)
+        episode["observation/joints/position"][-1] = np.nan, np.inf, -0.0
+        episode["infos/contacts"] += 2**62
+        episode["seed"], episode["operator"] = np.int64(number), np.str_(f"person {number}")
+    episodio.convert(save_episodes(tmp_path / "a", episodes), tmp_path / "b", to=to, fps=10, verify=True)
+    assert "agree with the source" in capsys.readouterr().err
+    assert episodio.diff(tmp_path / "a", tmp_path / "b")["differences"] == []
+
+
 def test_a_fault_in_realigning_is_found(monkeypatch, tmp_path):
     monkeypatch.setattr("episodio.transforms.alignment.shift", lambda schema, target, episode: episode)
     with pytest.raises(episodio.DataError, match="episode 0, action, step 0"):
@@ -51,7 +81,7 @@ def test_a_fault_in_realigning_is_found(monkeypatch, tmp_path):
         )
 
 
-@pytest.mark.parametrize("to", ["rlds", "d4rl", "dreamer", "minari"])
+@pytest.mark.parametrize("to", ["rlds", "d4rl", "dreamer", "minari", "lerobot"])
 @pytest.mark.parametrize(
     "edits",
     [
@@ -62,7 +92,7 @@ def test_a_fault_in_realigning_is_found(monkeypatch, tmp_path):
     ],
 )
 def test_the_users_edits_are_no_difference(capsys, tmp_path, to, edits):
-    episodio.convert(save_episodes(tmp_path / "source"), tmp_path / "out", to=to, verify=True, **edits)
+    episodio.convert(save_episodes(tmp_path / "source"), tmp_path / "out", to=to, fps=10, verify=True, **edits)
     assert "agree with the source" in capsys.readouterr().err
 
 

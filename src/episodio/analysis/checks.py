@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from episodio.analysis.defects import Defect, Level, examine, widened
+from episodio.analysis.defects import Defect, Level, clock_defects, examine, widened
 from episodio.analysis.folding import in_order
 from episodio.analysis.stale_statistics import stale_statistics
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
 from episodio.model.errors import DataError, blame, listing
 from episodio.model.notes import Kind
+from episodio.model.table import EpisodeRef
 from episodio.model.view import View
 
 CHECK_VERSION = 1
@@ -98,6 +99,7 @@ def _look_at(view: View) -> _Seen:
             with blame(view.locate(position)):
                 episode = view.read(position)
                 digest, defects, bounds = examine(episode, view.schema)
+                defects += _stored_clock_defects(view, ref)
         except DataError as error:
             file = view.sources[ref.source].reader.file_of(ref)
             seen.note(Defect("error", "damage", "", f"{file}: {error.problem}", str(error)), [ref.number])
@@ -109,6 +111,13 @@ def _look_at(view: View) -> _Seen:
         for defect in defects:
             seen.note(defect, [ref.number])
     return seen
+
+
+def _stored_clock_defects(view: View, ref: EpisodeRef) -> Iterator[Defect]:
+    """LeRobot's timestamps are a field only where the first episode's are irregular."""
+    read = getattr(view.sources[ref.source].reader, "stored_timestamps", None)
+    if read and "timestamp" not in view.schema.fields and (times := read(ref)) is not None:
+        yield from clock_defects("timestamp", times, view.schema.fps)
 
 
 def _finding(defect: Defect, numbers: list[int]) -> Finding:

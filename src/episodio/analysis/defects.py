@@ -97,7 +97,7 @@ class _Watch:
             level: Level = "error" if spec.role and not is_depth(key, spec) else "warning"
             yield Defect(level, "not-finite", key, "holds NaN or infinity", self._first_unfit)
         if self._kept and self._is_clock:
-            yield from _clock_defects(key, np.concatenate(self._kept), self._fps if key == "timestamp" else None)
+            yield from clock_defects(key, np.concatenate(self._kept), self._fps if key == "timestamp" else None)
         elif self._kept:
             yield from _flag_defects(key, spec, np.concatenate(self._kept) != 0)
         if self._camera:
@@ -112,7 +112,7 @@ def _flag_defects(key: str, spec: Field, flag: np.ndarray) -> Iterator[Defect]:
         yield Defect("warning", "flags", key, f"is set on a step that is not the {place}", f"step {others[0]}")
 
 
-def _clock_defects(key: str, times: np.ndarray, fps: float | None) -> Iterator[Defect]:
+def clock_defects(key: str, times: np.ndarray, fps: float | None) -> Iterator[Defect]:
     gaps = np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64))
     if len(back := np.flatnonzero(gaps <= 0)):
         yield Defect("warning", "timestamps", key, "stands still or goes back", f"step {back[0] + 1}")

@@ -86,7 +86,8 @@ def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers
             remarks[key] = count + 1, max(largest, amount)
     for (name, text), (count, largest) in remarks.items():
         some = "" if count == len(a) else f" (in {count} of {len(a)} episodes)"
-        notes.append(f"{name}{': ' if name else ''}{text.format(largest)}{some}")
+        amount = f" {largest:.3g}" if largest else ""
+        notes.append(f"{name}{': ' if name else ''}{text}{amount}{some}")
     if keys := {**a.schema.metadata, **b.schema.metadata}:
         notes.append(f"the datasets' metadata is not compared ({listing(keys)})")
     return {

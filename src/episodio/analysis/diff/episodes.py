@@ -8,8 +8,10 @@ import numpy as np
 
 from episodio.analysis.diff.pairing import Pair, Place
 from episodio.analysis.diff.values import compare_columns
+from episodio.codecs.text import to_bytes
 from episodio.model.columns import Chained, Column, objects, windows
 from episodio.model.episode import Ending, Episode
+from episodio.model.notes import Kind
 from episodio.model.schema import ACTION_SIDE, END_FLAGS, TEXT, Alignment, Role, Schema
 
 SIDES = "AB"
@@ -22,7 +24,7 @@ class Rule:
     pair: Pair
     tolerance: float = 0.0
     may_round: bool = True
-    may_vary: bool = False  # Text that changes within an episode was cut down to one.
+    may_mend_text: bool = False
     filled_side: int | None = None  # This side has text of its own where the other has none.
     later: tuple[Place | None, Place | None] = (None, None)  # Next observations that only one side has.
     later_is_dropped: bool = False  # All but their last row.
@@ -34,6 +36,7 @@ class Rules:
     blank: list[Place]  # Only one side has them, which is no difference while they hold nothing.
     made_terminals: list[Place]  # Flags that a conversion derived from the other side's endings.
     is_row_by_row: bool
+    may_keep_filler: bool  # Other converters copy a filler row as if it were a step.
 
 
 class Mismatch(NamedTuple):
@@ -46,7 +49,7 @@ class Mismatch(NamedTuple):
 @dataclass
 class Findings:
     mismatches: list[Mismatch] = field(default_factory=list)
-    remarks: dict[tuple[str, str], float] = field(default_factory=dict)  # By field and text: the largest amount.
+    remarks: dict[tuple[str, str], float] = field(default_factory=dict)  # By field and text; an amount may end it.
 
     def remark(self, field: object, text: str, amount: float = 0.0) -> None:
         self.remarks[str(field), text] = amount
@@ -85,10 +88,15 @@ def compare_episodes(rules: Rules, schemas: tuple[Schema, Schema], ours: Episode
     kept_filler = {a.alignment, b.alignment} == {Alignment.FINAL_ROW, Alignment.TRANSITIONS} and len(ours) == len(
         theirs
     )
+    kept_filler &= rules.may_keep_filler
     if kept_filler or (rules.is_row_by_row and a.alignment is b.alignment):
         a.alignment = b.alignment = Alignment.TRANSITIONS
     if kept_filler:
         found.remark("", "the last row is filler on one side and a step on the other, and is compared as stored")
+    for side, episode in zip(SIDES, (ours, theirs), strict=True):
+        for note in episode.remarks:
+            if note.kind is Kind.LOSS:
+                found.remark(note.field, f"not wholly compared: in {side} it {note.text}")
     found.mismatches += _endings(rules, sides, found)
     if a.steps != b.steps:
         text = f"{a.steps} steps against {b.steps}" + ("" if a.alignment is b.alignment else ", without filler rows")
@@ -145,11 +153,9 @@ def _compare_pair(rule: Rule, sides: tuple[_Side, _Side], found: Findings) -> No
 
 def _excused_text(rule: Rule, left: np.ndarray, right: np.ndarray, found: Findings) -> tuple[np.ndarray, np.ndarray]:
     texts = [left, right]
-    if rule.may_vary:
-        at = int(rule.pair.a.is_attribute)
-        if len(set(texts[at])) > 1:
-            texts[at] = objects([next(filter(None, texts[at]))] * len(left))
-            found.remark(rule.pair, f"{SIDES[1 - at]} holds one text an episode, so only the first is compared")
+    if rule.may_mend_text and (left != right).any():
+        texts = [objects([to_bytes(text).decode(errors="replace") for text in side]) for side in texts]
+        found.remark(rule.pair, "bytes that are not UTF-8 are not compared, as the conversion replaced them")
     if (at := rule.filled_side) is not None and (filled := (texts[1 - at] == "") & (texts[at] != "")).any():
         texts[at] = np.where(filled, texts[1 - at], texts[at])
         found.remark(rule.pair, f"the conversion to {SIDES[at]} supplied text where there was none")
@@ -167,9 +173,9 @@ def _judge(rule: Rule, name: str, left: Column, right: Column, found: Findings) 
     elif outcome.rounding and not rule.may_round:
         found.mismatches.append(Mismatch("value", name, None, f"rounded, and the conversion did not say so ({types})"))
     elif outcome.rounding:
-        found.remark(name, f"equal after rounding ({types}); the largest error is {{:.3g}}", outcome.rounding)
+        found.remark(name, f"equal after rounding ({types}); the largest error is", outcome.rounding)
     elif outcome.frame_error is not None:
-        text = f"lossy frames agree within the tolerance of {rule.tolerance:g} levels; the largest error is {{:.2f}}"
-        found.remark(name, text, outcome.frame_error)
+        text = f"lossy frames agree within the tolerance of {rule.tolerance:g} levels; the largest error is"
+        found.remark(name, text, max(outcome.frame_error, 0.001))
         if outcome.is_too_still:
             found.remark(name, "too little moves for a shift by one frame to show")

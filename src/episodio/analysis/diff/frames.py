@@ -24,6 +24,7 @@ class _Shift:
     """The evidence that B's frames are those of A's neighbouring step."""
 
     text: str
+    odds: int  # By which the evidence must favour a shift of the whole episode.
     nearer: int = 0
     farther: int = 0
     run: int = 0  # The balance since `since`, which finds a shift that starts or ends in mid-episode.
@@ -39,12 +40,12 @@ class _Shift:
             self.found = self.since
 
     def verdict(self) -> tuple[int, str] | None:
-        step = self.first if self.nearer >= max(_PROOF / 2, 4 * self.farther) else self.found
+        step = self.first if self.nearer >= max(_PROOF / 2, self.odds * self.farther) else self.found
         return None if step is None else (step, self.text)
 
     @property
     def is_ruled_out(self) -> bool:
-        return self.farther >= max(_PROOF / 2, 4 * self.nearer)
+        return self.farther >= max(_PROOF / 2, 3 * self.nearer)
 
 
 class FrameJudge:
@@ -52,8 +53,9 @@ class FrameJudge:
 
     def __init__(self, tolerance: float) -> None:
         self._tolerance = tolerance
-        self._late = _Shift("B's frames are one step late: each is nearer to A's frame before")
-        self._early = _Shift("B's frames are one step early: each is nearer to A's next frame")
+        # A codec lags behind faint motion, and does not run ahead of it.
+        self._late = _Shift("B's frames are one step late: they are nearer to A's frame before", 2)
+        self._early = _Shift("B's frames are one step early: they are nearer to A's next frame", 1)
         self._before: tuple[_Frame, _Frame] | None = None
         self._swapped: tuple[int, str] | None = None
         self._too_far: tuple[int, str] | None = None

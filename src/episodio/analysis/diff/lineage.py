@@ -21,6 +21,10 @@ class Lineage:
         heads = [f"{kind}: {name}: " for kind in kinds]
         return [note.removeprefix(head) for note in self.notes for head in heads if note.startswith(head)]
 
+    def changed_values(self, name: str) -> bool:
+        """Whether a loss is noted in the rows that were kept."""
+        return any("is dropped" not in text for text in self.said(name, Kind.LOSS))
+
     def why_dropped(self, name: str) -> str | None:
         """Only what the target could not hold: after --drop, the datasets do differ."""
         if name in self.origins.values():

@@ -1,7 +1,7 @@
 """Settling, from the two schemas and their manifests, what is compared and what counts as a difference."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from episodio.analysis.diff.episodes import SIDES, Mismatch, Rule, Rules
@@ -26,13 +26,19 @@ class Terms:
     names: Mapping[str, str] = field(default_factory=dict)
     is_strict: bool = False  # B was just made from A, so whatever its notes do not own up to is a fault.
 
-    def said(self, pair: Pair, kind: Kind) -> int | None:
-        """The side whose making has such a note on the pair."""
-        for side, source in ((1, pair.a), (0, pair.b)):
-            lineage, made = self.lineages[side], (pair.a, pair.b)[side]
-            if lineage and any(lineage.said(name, kind) for name in (source.name, source.key, made.key)):
-                return side
-        return None
+    def invented(self, pair: Pair) -> int | None:
+        """The side whose making invented values of the pair."""
+        return next((side for side, lineage, name in self._names(pair) if lineage.said(name, Kind.INVENTED)), None)
+
+    def lost(self, pair: Pair) -> bool:
+        return any(lineage.changed_values(name) for _, lineage, name in self._names(pair))
+
+    def _names(self, pair: Pair) -> Iterator[tuple[int, Lineage, str]]:
+        for made, source in ((pair.b, pair.a), (pair.a, pair.b)):
+            if lineage := self.lineages[made.side]:
+                # A field that an edit made has no origin, so notes use whichever key it had at the time.
+                for name in [source.name] if source.spec.origin else [source.key, made.key]:
+                    yield made.side, lineage, name
 
 
 def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mismatch], list[str]]:
@@ -40,7 +46,7 @@ def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mi
     pairs, lone = pair_fields(schemas, terms.lineages, terms.names)
     lone = [place for place in lone if place.key not in terms.ignored]
     is_one_format = schemas[0].format == schemas[1].format
-    rules, mismatches, notes = Rules([], [], [], is_one_format), [], []
+    rules, mismatches, notes = Rules([], [], [], is_one_format, not terms.is_strict), [], []
     for pair in pairs:
         if pair.a.key in terms.ignored or pair.b.key in terms.ignored:
             continue
@@ -73,11 +79,11 @@ def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mi
 
 
 def _is_corrected(pair: Pair, terms: Terms) -> bool:
-    return pair.a.spec.role is not Role.TERMINAL and terms.said(pair, Kind.INVENTED) is not None
+    return pair.a.spec.role is not Role.TERMINAL and terms.invented(pair) is not None
 
 
 def _rule(pair: Pair, lone: list[Place], terms: Terms) -> Rule:
-    specs, lost = (pair.a.spec, pair.b.spec), terms.said(pair, Kind.LOSS) is not None
+    specs, lost = (pair.a.spec, pair.b.spec), terms.lost(pair)
     is_lossy = all(spec.image for spec in specs) and any(spec.lossy for spec in specs)
     later = _later(pair.a, pair.b, lone), _later(pair.b, pair.a, lone)
     dropped = (
@@ -87,8 +93,8 @@ def _rule(pair: Pair, lone: list[Place], terms: Terms) -> Rule:
         pair,
         tolerance=terms.tolerance if is_lossy and (lost or not terms.is_strict) else 0,
         may_round=lost or not terms.is_strict,
-        may_vary=lost and pair.a.is_attribute != pair.b.is_attribute,
-        filled_side=terms.said(pair, Kind.INVENTED) if specs[0].dtype == TEXT else None,
+        may_mend_text=lost,
+        filled_side=terms.invented(pair) if specs[0].dtype == TEXT else None,
         later=later,
         later_is_dropped=any(dropped),
     )
@@ -123,10 +129,10 @@ def _excuse(place: Place, terms: Terms, is_one_format: bool) -> str | None:
         return "it is empty"
     if is_one_format and not (place.spec.role in FLAGS or _BOOKKEEPING.fullmatch(place.key)):
         return None
+    if terms.is_strict and place.side == 0 and place.spec.role not in (Role.FIRST, Role.LAST):
+        return None
     if place.spec.role in FLAGS:
         return "lengths and endings are compared instead"
-    if terms.is_strict and place.side == 0:
-        return None
     if place.spec.role is Role.DISCOUNT and theirs is None:
         return "most formats have no discount"
     return "it numbers or bounds the rows" if _BOOKKEEPING.fullmatch(place.key) else None
