@@ -54,6 +54,12 @@ def has_datasets(path: Path, *names: str) -> bool:
         return all(name in file and not is_group(file[name]) for name in names)
 
 
+def member(group: Any, name: str) -> Any:
+    if name not in group:
+        raise DataError(f"it has no {name}. Restore the file from a good copy.")
+    return group[name]
+
+
 def datasets(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Every dataset below a group, under its slash-joined name."""
     return _datasets(group, prefix, Counter())

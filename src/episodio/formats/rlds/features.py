@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from episodio.model.errors import DataError
@@ -25,7 +25,8 @@ _CLASSES = {
     "TranslationVariableLanguages": ("translation_feature", "translation"),
 }
 # TFDS 4.9.3 refuses a file that has these.
-_NEWER_KEYS = ("optional", "minimum", "maximum")
+_NEWER_KEYS = ("optional", "minimum", "maximum", "bboxFormat")
+_USUAL_CORNERS = "REL_YXYX"
 
 
 class Repeat(NamedTuple):
@@ -72,8 +73,10 @@ class Leaf:
 
     @property
     def is_loadable(self) -> bool:
-        """TFDS writes some step features that it cannot read back."""
+        """TFDS writes some features that it cannot read back."""
         if self.encoding in ("bytes", "zlib") and self.dtype in ("uint32", "uint64"):
+            return False
+        if self.encoding == "image" and self.shape[-1:] == (2,):
             return False
         inner = [part for part in self.path[2:] if isinstance(part, Repeat)]
         return not (self.is_step and any(repeat.length for repeat in inner))
@@ -148,6 +151,9 @@ def _leaf(kind: str, content: dict[str, Any], path: tuple[str | Repeat, ...], ex
     if kind in ("Image", "Video"):
         frames = shape[:1] if kind == "Video" else ()
         return Leaf(path, content.get("dtype", "uint8"), shape[len(frames) :], "image", frames, node=node)
+    if (corners := content.get("bboxFormat", _USUAL_CORNERS)) != _USUAL_CORNERS:
+        plain = tensor_leaf(path, "float32", (4,), "none")  # Without that key, the class would claim the usual order.
+        return replace(plain, node=plain.node | {"description": f"A box, as {corners}."} | extra)
     if kind in ("Text", "ClassLabel", "BBoxFeature"):
         dtype, shape = {"Text": ("string", ()), "ClassLabel": ("int64", ()), "BBoxFeature": ("float32", (4,))}[kind]
         return Leaf(path, dtype, shape, node=node)
