@@ -1,7 +1,6 @@
 import io
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -37,7 +36,9 @@ def test_lists_that_are_not_packed():
     assert example.Example(unpacked).array("a", "int64_list").tolist() == [1, 2]
 
 
-@given(start=st.integers(0, 5 * 66 - 1), size=st.integers(1, 150), filler=st.sampled_from([b"", b"\0", b"\xa5\x5a\x01"]))
+@given(
+    start=st.integers(0, 5 * 66 - 1), size=st.integers(1, 150), filler=st.sampled_from([b"", b"\0", b"\xa5\x5a\x01"])
+)
 def test_every_record_outside_the_damage_is_found(tmp_path, start, size, filler):
     """Bytes are lost, overwritten, or replaced by more."""
     payloads = [bytes([number + 1]) * 50 for number in range(5)]

@@ -28,7 +28,10 @@ def _image(shape, dtype=np.uint8):
 
 # Name: a function that makes the feature, and one that makes its n-th value.
 IN_STEPS = {
-    **{name: _tensor((2,), np.dtype(name).type) for name in "float16 float32 int8 uint8 int16 uint16 int32".split()},
+    **{
+        name: _tensor((2,), np.dtype(name).type)
+        for name in ["float16", "float32", "int8", "uint8", "int16", "uint16", "int32"]
+    },
     "uint32": _tensor((2,), np.uint32),
     "int64": (lambda: np.int64, lambda n: -(2**62) - n),
     "uint64": (lambda: np.uint64, lambda n: np.uint64(2**63 + n)),
@@ -70,15 +73,22 @@ IN_STEPS = {
     "slash": (lambda: F.FeaturesDict({"a/b": np.int32}), lambda n: {"a/b": n}),
 }
 IN_EPISODES = {
-    **{name: IN_STEPS[name] for name in "int64 matrix float64_bytes text label rgb depth32 two_unknown".split()},
-    **{name: IN_STEPS[name] for name in "sequence sequence_of_text nested_sequence video".split()},
+    **{
+        name: IN_STEPS[name]
+        for name in ["int64", "matrix", "float64_bytes", "text", "label", "rgb", "depth32", "two_unknown"]
+    },
+    **{name: IN_STEPS[name] for name in ["sequence", "sequence_of_text", "nested_sequence", "video"]},
     "plain_unknown": _tensor((None,), np.float32),
     "fixed_sequence": (lambda: F.Sequence(np.int32, length=2), lambda n: [n, n + 1]),
     "audio": (lambda: F.Audio(sample_rate=8000), lambda n: np.arange(n + 2) - 1),
     "box": (F.BBoxFeature, lambda n: F.BBox(0.0, 0.25, 0.5, 1 / 2**n)),
 }
 # TFDS writes these into steps, but cannot read them back.
-UNLOADABLE = {"grey_alpha": _image((5, 6, 2)), "fixed_sequence": IN_EPISODES["fixed_sequence"], "uint32_bytes": _tensor((2,), np.uint32, "bytes")}
+UNLOADABLE = {
+    "grey_alpha": _image((5, 6, 2)),
+    "fixed_sequence": IN_EPISODES["fixed_sequence"],
+    "uint32_bytes": _tensor((2,), np.uint32, "bytes"),
+}
 OPTIONAL = {"optional": (lambda: F.Tensor(shape=(), dtype=np.float32, optional=True), lambda n: n or None)}
 _KINDS = {**IN_STEPS, **IN_EPISODES, **UNLOADABLE, **OPTIONAL}
 

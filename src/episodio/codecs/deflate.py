@@ -23,9 +23,9 @@ def zlib_decompress(data: bytes, size: int | None = None) -> bytes:
     while not stream.eof:
         pieces.append(stream.decompress(data, _PIECE_BYTES))
         data, total = stream.unconsumed_tail, total + len(pieces[-1])
-        require_within("array", total)
         if not (pieces[-1] or stream.eof) or (size is not None and total > size):
             raise DataError("its zlib stream does not hold the declared values. Restore the file from a good copy.")
+        require_within("array", total)
     return b"".join(pieces)
 
 

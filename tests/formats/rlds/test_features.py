@@ -37,7 +37,19 @@ def test_we_read_the_values_that_tfds_was_given(everything):
 
 def test_declared_dtypes_are_kept(everything):
     columns = view_of(everything[0]).read(0).columns
-    for name in ("float16", "float32", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"):
+    for name in (
+        "float16",
+        "float32",
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "int64",
+        "uint64",
+        "bool",
+    ):
         assert np.asarray(columns[name]).dtype == name
     dtypes = [columns[name].dtype for name in ("float64_plain", "depth16", "depth32", "bfloat16")]
     assert dtypes == ["float64", "uint16", "float32", "float32"]

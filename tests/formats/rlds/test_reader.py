@@ -173,7 +173,9 @@ def with_last_rows(folder, last_action, last_reward=0, flagged=True, discrete=Fa
         action[-1] = last
         reward, is_last = np.array([1, 2, 3, last_reward], np.float32), [0, 0, 0, int(flagged)]
         lists = {"action": action, "reward": reward, "observation": coded(1, number, range(4))}
-        episodes.append({f"steps/{k}": ("float_list", v) for k, v in lists.items()} | {"steps/is_last": ("int64_list", is_last)})
+        episodes.append(
+            {f"steps/{k}": ("float_list", v) for k, v in lists.items()} | {"steps/is_last": ("int64_list", is_last)}
+        )
     return handmade(folder, [*map(step_leaf, lists), step_leaf("is_last", "bool")], *episodes)
 
 

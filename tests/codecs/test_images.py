@@ -1,0 +1,37 @@
+import io
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image
+from support.frames import numbered_frame
+
+from episodio import DataError
+from episodio.codecs import images
+
+
+def saved(kind):
+    if kind == "EXR":
+        return imagecodecs.exr_encode(np.ones((48, 64), np.float32))
+    file = io.BytesIO()
+    Image.fromarray(numbered_frame(5)).save(file, kind)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+def test_pixels_equal_pillows(kind):
+    np.testing.assert_array_equal(images.decode(saved(kind), 3), Image.open(io.BytesIO(saved(kind))))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "EXR"])
+def test_the_limit_on_pixels(kind, monkeypatch):
+    assert images.picture_size(saved(kind)) == (48, 64)
+    monkeypatch.setenv("EPISODIO_MAX_PIXELS", str(48 * 64 - 1))
+    with pytest.raises(DataError, match="--limit pixels=3072"):
+        images.decode(saved(kind))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_a_picture_that_is_cut_short(kind):
+    with pytest.raises(DataError, match="cut short"):
+        images.decode(saved(kind)[:-30], 3)

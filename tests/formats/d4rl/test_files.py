@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from support.reading import LFS_POINTER, arrays_of, cut, flip, skipped_episodes, view_of
+from support.recordings import chunk_offset, d4rl_arrays, load_hdf5, save_hdf5
+
+import episodio
+
+
+@pytest.fixture
+def arrays():
+    return d4rl_arrays([8, 8, 8, 8], "TOTO")
+
+
+def test_infos_and_metadata_survive(tmp_path, arrays):
+    arrays |= {"infos/qpos": np.arange(64.0).reshape(32, 2), "next_observations": arrays["observations"] + 1}
+    # Never a value a step, though it has as many rows.
+    arrays |= {"metadata/policy/weight": np.arange(32.0), "metadata/algorithm": b"SAC", "metadata/iteration": 7}
+    source = save_hdf5(tmp_path / "source.hdf5", arrays)
+    assert sorted(view_of(source).schema.metadata) == ["algorithm", "iteration", "policy/weight"]
+    assert not episodio.convert(source, tmp_path / "out.hdf5").losses
+    np.testing.assert_equal(load_hdf5(tmp_path / "out.hdf5"), arrays)
+
+
+def test_an_unflagged_tail_stays_apart_from_the_next_file(tmp_path):
+    sources = [save_hdf5(tmp_path / f"{name}.hdf5", d4rl_arrays([5, 3], "O-")) for name in "ab"]
+    episodio.merge(sources, tmp_path / "out.hdf5")
+    assert np.flatnonzero(load_hdf5(tmp_path / "out.hdf5")["timeouts"]).tolist() == [4, 7, 12, 15]
+
+
+def test_ordinary_mess(tmp_path, arrays):
+    messy = arrays | {
+        "rewards": arrays["rewards"][:, None].astype(">f4"),
+        "terminals": arrays["terminals"][:, None].astype(np.float32),
+        "actions": np.asfortranarray(arrays["actions"]),
+    }
+    source = save_hdf5(tmp_path / "mes données" / "Hopper 1.H5", messy)
+    (source.parent / "._Hopper 1.H5").write_bytes(b"\0")
+    source.chmod(0o444)
+    episodio.convert(f"{source.parent}/", tmp_path / "out", to="rlds")
+    episodes = arrays_of(tmp_path / "out")
+    for ours, theirs in (("reward", "rewards"), ("is_terminal", "terminals"), ("action", "actions")):
+        np.testing.assert_array_equal(np.concatenate([e[ours] for e in episodes]), arrays[theirs], strict=True)
+    assert len(episodes) == 4
+
+
+@pytest.mark.parametrize("key", ["actions", "observations"])
+def test_a_damaged_chunk_costs_only_its_episodes(tmp_path, cli, arrays, key):
+    source, out = save_hdf5(tmp_path / "source.hdf5", arrays, chunk_rows=4), tmp_path / "out.hdf5"
+    flip(source, chunk_offset(source, key, 3))
+    assert f"source.hdf5, episode 1, field {key}" in cli("convert", source, "-o", out, status=1).err
+    cli("convert", source, "-o", out, "--skip-bad")
+    assert skipped_episodes(tmp_path / "out.hdf5.episodio.json") == [1]
+    np.testing.assert_array_equal(load_hdf5(out)[key], np.delete(arrays[key], range(8, 16), axis=0))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "phrase"), [(lambda f: cut(f, 3000), "truncated"), (lambda f: f.write_bytes(LFS_POINTER), "git lfs pull")]
+)
+def test_a_file_that_cannot_be_opened(tmp_path, cli, arrays, spoil, phrase):
+    spoil(source := save_hdf5(tmp_path / "source.hdf5", arrays))
+    error = cli("info", source, status=1).err
+    assert "source.hdf5" in error and phrase in error
+
+
+@pytest.mark.parametrize("rows", [31, 33])
+def test_a_column_of_another_length_is_an_error_unless_dropped(tmp_path, cli, arrays, rows):
+    source = save_hdf5(tmp_path / "source.hdf5", arrays | {"infos/goal": np.zeros(rows)})
+    error = cli("convert", source, "-o", tmp_path / "out.hdf5", "--workers", 1, status=1).err
+    assert f"episode 0, field infos/goal: it has {rows} rows, but terminals has 32" in error
+    cli("convert", source, "-o", tmp_path / "out.hdf5", "--drop", "infos")
+    np.testing.assert_equal(load_hdf5(tmp_path / "out.hdf5"), arrays)
+
+
+@pytest.mark.parametrize(
+    "change", [{"rewards": np.zeros(31)}, {"timeouts": np.zeros(5)}, {"terminals": np.zeros((32, 2))}, {"terminals": 1}]
+)
+def test_unusable_rewards_or_flags(tmp_path, cli, arrays, change):
+    assert f"field {next(iter(change))}" in cli("info", save_hdf5(tmp_path / "d.hdf5", arrays | change), status=1).err
