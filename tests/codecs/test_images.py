@@ -1,6 +1,7 @@
 import io
+from fractions import Fraction
 
-import imagecodecs
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,10 +10,24 @@ from support.frames import numbered_frame
 from episodio import DataError
 from episodio.codecs import images
 
+DEPTH = np.arange(48 * 64, dtype=np.float32).reshape(48, 64) % 1000 / 4
+
+
+def exr(depth, width):
+    encoder = av.CodecContext.create("exr", "w")
+    encoder.height, encoder.width = depth.shape
+    encoder.pix_fmt, encoder.time_base, encoder.options = "grayf32le", Fraction(1), {"format": width}
+    return bytes((encoder.encode(av.VideoFrame.from_ndarray(depth, "grayf32le")) + encoder.encode(None))[0])
+
+
+@pytest.mark.parametrize("width", ["half", "float"])
+def test_exr_depth(width):
+    np.testing.assert_array_equal(images.decode(exr(DEPTH, width))[..., 0], DEPTH, strict=True)
+
 
 def saved(kind):
     if kind == "EXR":
-        return imagecodecs.exr_encode(np.ones((48, 64), np.float32))
+        return exr(DEPTH, "float")
     file = io.BytesIO()
     Image.fromarray(numbered_frame(5)).save(file, kind)
     return file.getvalue()

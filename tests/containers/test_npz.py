@@ -35,6 +35,7 @@ def test_numpy_loads_what_we_write(tmp_path):
             np.testing.assert_array_equal(loaded[key], values, strict=True)
 
 
+@pytest.mark.filterwarnings("ignore:Data type alias")
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_no_flipped_bit_changes_what_is_read(tmp_path, save):
     path, arrays = tmp_path / "a.npz", {"a": np.arange(3.0), "b": np.arange(3)}

@@ -8,6 +8,7 @@ import tensorflow as tf
 import tensorflow_datasets as tfds
 
 F = tfds.features
+_PLAIN_DTYPES = ("float16", "float32", "int8", "uint8", "int16", "uint16", "int32")
 
 
 def _noise(seed, shape, dtype):
@@ -28,10 +29,7 @@ def _image(shape, dtype=np.uint8):
 
 # Name: a function that makes the feature, and one that makes its n-th value.
 IN_STEPS = {
-    **{
-        name: _tensor((2,), np.dtype(name).type)
-        for name in ["float16", "float32", "int8", "uint8", "int16", "uint16", "int32"]
-    },
+    **{name: _tensor((2,), np.dtype(name).type) for name in _PLAIN_DTYPES},
     "uint32": _tensor((2,), np.uint32),
     "int64": (lambda: np.int64, lambda n: -(2**62) - n),
     "uint64": (lambda: np.uint64, lambda n: np.uint64(2**63 + n)),

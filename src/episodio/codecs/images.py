@@ -14,7 +14,7 @@ from episodio.model.limits import require_within
 
 JPEG_QUALITY = 95
 _JPEG_SCAN, _JPEG_END = b"\xff\xda", b"\xff\xd9"
-_EXR_WINDOW = b"dataWindow\0box2i\0\x10\0\0\0"
+_EXR_WINDOW = b"displayWindow\0box2i\0\x10\0\0\0"
 _SIGNATURES = {b"\xff\xd8": "jpeg", b"\x89PNG": "png", b"v/1\x01": "exr", b"II*\0": "tiff", b"MM\0*": "tiff"}
 
 
@@ -76,7 +76,7 @@ def decode(payload: bytes, channels: int | None = None, swapped: bool = False) -
         return _decode_jpeg(payload, channels or 3, swapped)
     picture_size(payload)  # Refuses one that is over the limit.
     if codec == "exr":
-        return np.atleast_3d(imagecodecs("Reading EXR depth").exr_decode(payload))
+        return _decode_exr(payload)
     cv2 = opencv()
     pixels = cv2.imdecode(np.frombuffer(payload, np.uint8), cv2.IMREAD_UNCHANGED)
     if pixels is None:
@@ -99,6 +99,20 @@ def _decode_jpeg(payload: bytes, channels: int, swapped: bool) -> np.ndarray:
             raise DataError(f"a JPEG frame cannot be decoded ({error}). Restore the file from a good copy.") from None
         pixels = simplejpeg.decode_jpeg(payload, space, strict=False)
     return _with_channels(pixels, channels)
+
+
+def _decode_exr(payload: bytes) -> np.ndarray:
+    """Depth, as float32. OpenCV 5 has no EXR."""
+    import av
+
+    decoder: Any = av.CodecContext.create("exr", "r")
+    decoder.options = {"err_detect": "explode"}
+    (frame,) = decoder.decode(av.Packet(payload)) + decoder.decode(None)
+    dtype = {"grayf32le": "<f4", "grayf16le": "<f2"}.get(frame.format.name)
+    if dtype is None:
+        raise DataError(f"an EXR frame holds {frame.format.name}, and not one channel of floats. --drop the field.")
+    rows = np.frombuffer(frame.planes[0], dtype).reshape(frame.height, -1)
+    return rows[:, : frame.width, None].astype(np.float32)
 
 
 def _exchange_red_and_blue(pixels: np.ndarray) -> np.ndarray:

@@ -27,6 +27,13 @@ class _Confined:
     def __getitem__(self, name: str | bytes) -> Any:
         return self._resolve(name.encode() if isinstance(name, str) else name, [])
 
+    def get(self, name: str | bytes, default: Any = None) -> Any:
+        """h5py's own, on which `items` and `values` rest, goes round __getitem__."""
+        try:
+            return self[name]
+        except KeyError:
+            return default
+
     def __contains__(self, name: str | bytes) -> bool:
         parent, slash, last = (name.encode() if isinstance(name, str) else name).rstrip(b"/").rpartition(b"/")
         if slash and parent and parent not in self:
@@ -55,12 +62,20 @@ class _Confined:
             raise DataError(f"the link {_shown(followed[0])} leads round in a circle. Make the file again.")
         group, target = self, self.id.links.get_val(name)
         if kind != h5py.h5l.TYPE_SOFT:
-            group, target = self.open_linked(inside(self.location.parent, _shown(target[0]))), target[1]
+            group, target = self._linked_file(name, _shown(target[0])), target[1]
             group.depth = self.depth
         try:
             return group._resolve(target, followed)
         except KeyError:
             raise DataError(f"the link {_shown(name)} leads nowhere. Restore the file from a good copy.") from None
+
+    def _linked_file(self, name: bytes, file: str) -> Any:
+        try:
+            path = inside(self.location.parent, file)
+        except DataError:
+            problem = f"{_shown(name)} is a link to {file}, outside the dataset's folder. Copy its data into the file."
+            raise DataError(problem) from None
+        return self.open_linked(path)
 
     def _adopted(self, identifier: Any) -> Any:
         if isinstance(identifier, h5py.h5d.DatasetID):

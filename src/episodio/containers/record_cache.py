@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from episodio.containers import tfrecord
-from episodio.storage.files import is_remote
+from episodio.storage.files import file_state, is_remote
 
 VERSION = 1
 _DIGEST_BYTES = 32
@@ -25,7 +25,7 @@ def cache_folder() -> Path:
 
 def cached_scan(path: Path) -> tfrecord.Records:
     try:
-        entry, state = _entry(path), _state(path)
+        entry, state = _entry(path), repr(file_state(path)).encode()
     except (OSError, RuntimeError):  # No such file, which the scan reports, or no home folder.
         return tfrecord.scan(path)
     with suppress(OSError):
@@ -43,11 +43,6 @@ def _entry(path: Path) -> Path:
     """One for each path, so that a file that changes leaves no old entry behind."""
     name = os.fsencode(str(path if is_remote(path) else path.resolve()))
     return cache_folder() / f"record-offsets-v{VERSION}" / hashlib.sha256(name).hexdigest()
-
-
-def _state(path: Path) -> bytes:
-    state = path.stat()
-    return repr((state.st_size, getattr(state, "st_mtime_ns", None) or state.st_mtime)).encode()
 
 
 def _save(entry: Path, content: bytes) -> None:

@@ -18,7 +18,7 @@ from episodio.containers.zarr_codecs import codec
 from episodio.model.errors import DataError, blame
 from episodio.model.limits import limit, require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
-from episodio.storage.files import inside, natural_key, open_file, relative_name, walk
+from episodio.storage.files import inside, natural_key, read_bytes, relative_name, walk
 from episodio.storage.placeholders import blame_file, placeholder_problem
 
 GROUP = json.dumps({"zarr_format": 2}).encode()
@@ -43,11 +43,10 @@ class Store:
         if self._members is not None:
             member = self._members.get(self._prefix + key)
             return member and zip_archive.read_member(self.path, member)
-        file = inside(self.path, key)
-        if not file.is_file():
+        try:
+            return read_bytes(inside(self.path, key))
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        with open_file(file) as stream:
-            return stream.read()
 
     def json(self, key: str) -> Any:
         with blame(self.path / key):

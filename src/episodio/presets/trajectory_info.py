@@ -43,9 +43,19 @@ def _usual_files() -> list[Path]:
 def trajectory_infos(files: list[Path], reading: ReadOptions, options: RunOptions) -> Iterator[TrajectoryInfo]:
     # `*.hdf5` on a second run also names the first run's outputs.
     datasets = [file for file in files if not file.name.endswith(_SUFFIX)] or files or _usual_files()
+    by_output: dict[Path, Path] = {}
+    for path in datasets:
+        if (other := by_output.setdefault(_output_for(path).absolute(), path)) != path:
+            raise UsageError(f"{other} and {path} would both write {_output_for(path)}. Name only one, or rename it.")
     with start_workers(options) as workers:
-        for _, info in workers.map((path, partial(_trajectory_info, path, reading, options)) for path in datasets):
+        for _, info in workers.map(
+            (path, partial(_trajectory_info, path, reading, options)) for path in by_output.values()
+        ):
             yield info
+
+
+def _output_for(path: Path) -> Path:
+    return path.parent / ((path.stem if path.suffix.lower() in hdf5.SUFFIXES else path.name) + _SUFFIX)
 
 
 def _trajectory_info(path: Path, reading: ReadOptions, options: RunOptions) -> TrajectoryInfo:
@@ -56,7 +66,7 @@ def _trajectory_info(path: Path, reading: ReadOptions, options: RunOptions) -> T
     starts, lengths = (view.table.columns[name] for name in ("start", "length"))
     if not len(view):
         raise DataError("it has no rows, so there are no trajectories to number.", path)
-    output = path.with_name((path.stem if path.suffix.lower() in hdf5.SUFFIXES else path.name) + _SUFFIX)
+    output = _output_for(path)
     with hdf5.open_hdf5(path) as source, blame(path):
         shape, returns = source["terminals"].shape, _returns(source["rewards"], starts, lengths)
     if output.exists() and not options.overwrite and not _has_ids(output, starts, shape):

@@ -20,7 +20,7 @@ from episodio.model.options import ReadOptions
 from episodio.model.schema import TEXT, Alignment, Field, Role, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import entries, inside, open_file, read_json
+from episodio.storage.files import entries, inside, read_bytes, read_json
 from episodio.storage.handles import Recent
 
 _OWN_FILE = re.compile(r"(dataset_info|features|metadata)\.json|.+\.tfrecord-\d+(-of-\d+)?|.+\.labels\.txt")
@@ -157,8 +157,7 @@ def _read_schema(path: Path, layout: Layout) -> Schema:
 
 def _with_labels(path: Path, leaf: Leaf) -> Leaf:
     if "classLabel" in leaf.node and (file := inside(path, leaf.labels_file)).exists():
-        with open_file(file) as stream:
-            return replace(leaf, labels=stream.read().decode())
+        return replace(leaf, labels=read_bytes(file).decode())
     return leaf
 
 
