@@ -37,7 +37,11 @@ function connectSelection(ticks) {
 /** The table's columns as plain arrays. */
 function decodeEpisodes({ length, return: returns, ...coded }) {
   const texts = Object.entries(coded).map(([name, { texts, codes }]) => [name, codes.map((code) => texts[code])]);
-  const numbers = { episode: [...length.keys()], length, return: returns.map((value) => (value === null ? null : Number(value))) };
+  const numbers = {
+    episode: [...length.keys()],
+    length,
+    return: returns.map((value) => (value === null ? null : Number(value))),
+  };
   return { ...numbers, ...Object.fromEntries(texts) };
 }
 

@@ -2,8 +2,10 @@
 
 const ALIGNMENTS = {
   transitions: "Each row holds an observation, the action taken on it, and that action's reward.",
-  "final-row": "Each row holds an observation and the action taken on it. The last row's action and reward are fillers.",
-  arrival: "Each row holds an observation and the action that led to it. The first row's action and reward are fillers.",
+  "final-row":
+    "Each row holds an observation and the action taken on it. The last row's action and reward are fillers.",
+  arrival:
+    "Each row holds an observation and the action that led to it. The first row's action and reward are fillers.",
 };
 
 function showHeader({ name, path, format, fps, episodes, findings }) {
@@ -58,10 +60,14 @@ function showRanges({ key, names, dimensions, ...statistics }) {
   };
   const rows = names.map((name, at) => {
     const found = Object.fromEntries(Object.entries(statistics).map(([statistic, values]) => [statistic, values[at]]));
-    const title = Object.entries(found).map(([statistic, value]) => `${statistic} ${formatNumber(value)}`).join(" · ");
+    const title = Object.entries(found)
+      .map(([statistic, value]) => `${statistic} ${formatNumber(value)}`)
+      .join(" · ");
     const marks = [mark("whole", found.min, found.max), mark("most", found.q01, found.q99), mark("mean", found.mean)];
     const track = element("div", { className: "track" }, ...(low < 0 && high > 0 ? [mark("zero", 0)] : []), ...marks);
-    const [least, most] = [found.min, found.max].map((end) => element("span", { className: "muted" }, formatNumber(end, 3)));
+    const [least, most] = [found.min, found.max].map((end) =>
+      element("span", { className: "muted" }, formatNumber(end, 3)),
+    );
     return element("div", { className: "range", title }, clippedText("span", name), least, track, most);
   });
   const list = element("div", { className: "range-list" }, ...rows);
@@ -76,7 +82,9 @@ function showFindings(findings, table) {
   for (const { severity, text, episodes } of findings) {
     const onclick = () => table.showOnly(episodes);
     const link = element("button", { className: "plain link", onclick }, `Show ${plural(episodes.length, "episode")}`);
-    const parts = text.split(/`((?:convert|episodio) [^`]*)`/).map((part, at) => (at % 2 ? element("code", {}, part) : part));
+    const parts = text
+      .split(/`((?:convert|episodio) [^`]*)`/)
+      .map((part, at) => (at % 2 ? element("code", {}, part) : part));
     byId("finding-list").append(item(severity, severity, ...parts, " ", episodes.length ? link : ""));
   }
   if (!findings.length) byId("finding-list").append(item("good", "passed", "The check found nothing wrong."));

@@ -69,14 +69,17 @@ class Player {
   #remarks() {
     const { rows, stops, cameras } = this.clip;
     const length = rows.at(-1) + 1;
-    const held = (count, what) => `To fit its size, this page holds ${what} of ${formatCount(count)} of the ${plural(length, "step")}.`;
+    const held = (count, what) =>
+      `To fit its size, this page holds ${what} of ${formatCount(count)} of the ${plural(length, "step")}.`;
     return [
       cameras.length && stops.length < length && held(stops.length, "the frames"),
       rows.length < length && held(rows.length, "the numbers"),
       this.dataset.unplotted.length && `Not plotted: ${this.dataset.unplotted}.`,
       !this.dataset.fps && `The dataset states no rate; 1× is ${Player.DEFAULT_FPS} steps a second.`,
       this.dataset.alignment === "arrival" && "A step shows the action that led to its observation.",
-    ].filter(Boolean).join(" ");
+    ]
+      .filter(Boolean)
+      .join(" ");
   }
 
   #buildStage() {

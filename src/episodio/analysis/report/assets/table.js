@@ -6,8 +6,13 @@ class EpisodeTable {
   static TEXTUAL = ["ending", "split", "task", "name", "source"];
   static COMPARISON = /\b(episode|length|return)\s*(<=|>=|!=|==?|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)/g;
   static HOLDS = {
-    "<": (a, b) => a < b, "<=": (a, b) => a <= b, ">": (a, b) => a > b, ">=": (a, b) => a >= b,
-    "=": (a, b) => a === b, "==": (a, b) => a === b, "!=": (a, b) => a !== b,
+    "<": (a, b) => a < b,
+    "<=": (a, b) => a <= b,
+    ">": (a, b) => a > b,
+    ">=": (a, b) => a >= b,
+    "=": (a, b) => a === b,
+    "==": (a, b) => a === b,
+    "!=": (a, b) => a !== b,
   };
 
   constructor({ episodes, findings }, playable, ticks, onPlay) {
@@ -27,7 +32,8 @@ class EpisodeTable {
   /** Narrows the table to the episodes of one finding. */
   showOnly(episodes) {
     this.ofFinding = new Set(episodes);
-    if (!byId("one-finding")) byId("filter-kind").append(element("option", { id: "one-finding", value: "finding" }, "Of one finding"));
+    if (!byId("one-finding"))
+      byId("filter-kind").append(element("option", { id: "one-finding", value: "finding" }, "Of one finding"));
     for (const id of ["filter", "filter-split", "filter-ending"]) byId(id).value = "";
     byId("filter-kind").value = "finding";
     this.#filter();
@@ -36,11 +42,22 @@ class EpisodeTable {
 
   #buildHead() {
     const onchange = () => this.ticks.set(this.matching, this.tickAll.checked);
-    this.tickAll = element("input", { id: "tick-all", type: "checkbox", title: "Tick every match, on all pages", onchange });
-    this.headers = new Map(this.columns.map((name) => {
-      const button = element("button", { className: "plain", onclick: () => this.#sort(name) }, name[0].toUpperCase() + name.slice(1));
-      return [name, element("th", { className: EpisodeTable.NUMERIC.includes(name) ? "numeric" : "" }, button)];
-    }));
+    this.tickAll = element("input", {
+      id: "tick-all",
+      type: "checkbox",
+      title: "Tick every match, on all pages",
+      onchange,
+    });
+    this.headers = new Map(
+      this.columns.map((name) => {
+        const button = element(
+          "button",
+          { className: "plain", onclick: () => this.#sort(name) },
+          name[0].toUpperCase() + name.slice(1),
+        );
+        return [name, element("th", { className: EpisodeTable.NUMERIC.includes(name) ? "numeric" : "" }, button)];
+      }),
+    );
     const cells = [element("th", {}, this.tickAll), ...this.headers.values(), element("th"), element("th")];
     byId("episode-table").tHead.rows[0].append(...cells);
   }
@@ -51,7 +68,8 @@ class EpisodeTable {
       byId(`filter-${name}`).append(...choices.map((choice) => new Option(choice, choice)));
       byId(`filter-${name}`).hidden = choices.length < 2;
     }
-    for (const id of ["filter", "filter-split", "filter-ending", "filter-kind"]) byId(id).oninput = () => this.#filter();
+    for (const id of ["filter", "filter-split", "filter-ending", "filter-kind"])
+      byId(id).oninput = () => this.#filter();
     byId("previous").onclick = () => this.#showPage(this.page - 1);
     byId("next").onclick = () => this.#showPage(this.page + 1);
     this.ticks.addEventListener("change", () => this.#showTicks());
@@ -69,19 +87,29 @@ class EpisodeTable {
       keys = keys.map((text) => ranks.get(text));
     }
     const isMissing = keys.map((key) => key == null || Number.isNaN(key));
-    this.order = [...this.episodes.episode].sort((a, b) => isMissing[a] - isMissing[b] || direction * (keys[a] - keys[b]) || a - b);
+    this.order = [...this.episodes.episode].sort(
+      (a, b) => isMissing[a] - isMissing[b] || direction * (keys[a] - keys[b]) || a - b,
+    );
     this.#filter();
   }
 
   #filter() {
     const { episodes } = this;
     const tests = [];
-    const words = byId("filter").value.toLowerCase().replace(EpisodeTable.COMPARISON, (_, name, relation, bound) => {
-      tests.push((at) => episodes[name][at] !== null && EpisodeTable.HOLDS[relation](episodes[name][at], Number(bound)));
-      return " ";
-    });
+    const words = byId("filter")
+      .value.toLowerCase()
+      .replace(EpisodeTable.COMPARISON, (_, name, relation, bound) => {
+        tests.push(
+          (at) => episodes[name][at] !== null && EpisodeTable.HOLDS[relation](episodes[name][at], Number(bound)),
+        );
+        return " ";
+      });
     for (const word of words.split(/\s+/).filter(Boolean)) {
-      this.searchable ??= episodes.episode.map((at) => EpisodeTable.TEXTUAL.map((name) => episodes[name][at]).join(" ").toLowerCase());
+      this.searchable ??= episodes.episode.map((at) =>
+        EpisodeTable.TEXTUAL.map((name) => episodes[name][at])
+          .join(" ")
+          .toLowerCase(),
+      );
       tests.push((at) => this.searchable[at].includes(word));
     }
     for (const name of ["split", "ending"]) {
@@ -101,7 +129,11 @@ class EpisodeTable {
     this.shown = this.matching.slice(start, start + EpisodeTable.PAGE);
     byId("episode-table").tBodies[0].replaceChildren(...this.shown.map((episode) => this.#row(episode)));
     const range = `${formatCount(start + 1)}–${formatCount(start + this.shown.length)} of ${formatCount(count)}`;
-    byId("shown").textContent = !count ? "No episode matches." : count < total ? `${range} that match, of ${formatCount(total)}` : range;
+    byId("shown").textContent = !count
+      ? "No episode matches."
+      : count < total
+        ? `${range} that match, of ${formatCount(total)}`
+        : range;
     byId("previous").disabled = page === 0;
     byId("next").disabled = start + EpisodeTable.PAGE >= count;
     byId("previous").hidden = byId("next").hidden = count <= EpisodeTable.PAGE;
@@ -124,7 +156,11 @@ class EpisodeTable {
       flag.append(element("span", { className: `badge ${severity}`, title }, severity));
     }
     if (this.playable.has(episode)) {
-      const properties = { className: "plain link", ariaLabel: `Play episode ${episode}`, onclick: () => this.onPlay(episode) };
+      const properties = {
+        className: "plain link",
+        ariaLabel: `Play episode ${episode}`,
+        onclick: () => this.onPlay(episode),
+      };
       play.append(element("button", properties, "Play"));
     }
     return element("tr", {}, element("td", {}, tick), ...cells, flag, play);
