@@ -257,3 +257,15 @@ def test_robomimic_loads_converted_episodes(oracle, tmp_path):
         ]
         np.testing.assert_array_equal(sample["actions"], coded(3, number, [step], 3)[0])
         assert sample["dones"] == ((number, step) == (5, 1))
+
+
+def test_many_and_large_attributes_survive(tmp_path):
+    source = save(tmp_path / "a.hdf5", demos(0))
+    with h5py.File(source, "a") as file:
+        file["data/demo_0"].attrs.update({f"note {number}": "é" * number for number in range(40)})
+        file["data/demo_0/weights"] = np.arange(20_000.0)
+    convert(source, tmp_path / "npz", "npz")
+    convert(tmp_path / "npz", tmp_path / "out.hdf5", "robomimic")
+    attributes = load(tmp_path / "out.hdf5")[0].attributes
+    assert (attributes["note 0"], attributes["note 39"]) == ("", "é" * 39)
+    np.testing.assert_array_equal(attributes["weights"], np.arange(20_000.0))

@@ -1,11 +1,11 @@
-"""Building an HDF5 file of many small objects from entries that can be prepared elsewhere.
+"""Building an HDF5 file of many small objects.
 
-Making an entry compresses and needs no HDF5, so workers do it. Adding one is a few low-level calls, which cost a
-fraction of what h5py's own create_dataset does.
+Making an entry compresses, and does not hold h5py's lock. Adding one is a few low-level calls, which cost a fraction
+of what h5py's own create_dataset does. Copying a finished group from another file is cheaper still.
 """
 
-import json
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from math import prod
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -15,9 +15,9 @@ import numpy as np
 from episodio.codecs import deflate
 from episodio.containers.hdf5 import storable
 from episodio.model.columns import Column, objects
-from episodio.model.schema import TEXT, dtype_name
+from episodio.model.schema import TEXT
 
-_PLAIN_BYTES = 1 << 17  # Up to here, the index of a chunked dataset costs more than gzip saves.
+_COMPACT_BYTES = 60_000  # These fit in their header, under its checksum. Larger arrays get gzip, which has one too.
 _CHUNK_BYTES = 1 << 15  # Trainers read a few random rows, so a chunk is small: one frame of a camera.
 _FILES = "files"  # In place of a dtype: one byte string a row.
 
@@ -36,14 +36,14 @@ class Entry(NamedTuple):
 def value_entry(kind: str, name: str, value: Any) -> Entry:
     """An "attribute", or an "array" that is stored in one piece."""
     values = np.array(value, object) if isinstance(value, str | bytes) else np.asarray(value)
-    if dtype_name(values.dtype) != TEXT:
+    if values.dtype.kind not in "OSUT":
         return Entry(kind, name, values.dtype.str, values.shape, 0, values.tobytes())
     return Entry(kind, name, TEXT, values.shape, 0, b"\0".join(storable(name, values.astype(object)).flat))
 
 
 def column_entries(name: str, column: Column) -> Iterator[Entry]:
     row_bytes = prod(column.shape[1:]) * column.dtype.itemsize
-    if column.dtype == object or row_bytes * len(column) <= _PLAIN_BYTES:
+    if column.dtype == object or row_bytes * len(column) <= _COMPACT_BYTES:
         yield value_entry("array", name, column)
         return
     rows = max(1, _CHUNK_BYTES // row_bytes)
@@ -62,18 +62,6 @@ def file_entries(name: str, count: int, payloads: Iterable[bytes]) -> Iterator[E
         yield Entry("file", rows=row, content=payload)
 
 
-def save_entries(entries: Iterable[Entry], part: BinaryIO) -> None:
-    for entry in entries:
-        part.write(json.dumps([*entry[:-1], len(entry.content)]).encode() + b"\n")
-        part.write(entry.content)
-
-
-def load_entries(part: BinaryIO) -> Iterator[Entry]:
-    while header := part.readline():
-        kind, name, dtype, shape, rows, size = json.loads(header.decode())
-        yield Entry(kind, name, dtype, tuple(shape), rows, part.read(size))
-
-
 class EntryFile:
     """A new file. Its bytes depend on the entries alone."""
 
@@ -89,6 +77,9 @@ class EntryFile:
         self._types: dict[str, tuple[Any, Any]] = {}
         self._timeless_group = self._timeless(h5py.h5p.GROUP_CREATE)
         self._timeless_array = self._timeless(h5py.h5p.DATASET_CREATE)
+        self._compact_array = self._timeless(h5py.h5p.DATASET_CREATE)
+        self._compact_array.set_layout(h5py.h5d.COMPACT)
+        self._space = lru_cache(256)(h5py.h5s.create_simple)
         self._utf8 = h5py.h5p.create(h5py.h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5py.h5t.CSET_UTF8)
 
@@ -110,6 +101,12 @@ class EntryFile:
                 self._add_file(entry)
             else:
                 self._start_group(entry.name)
+
+    def copy(self, source: BinaryIO, names: Iterable[str]) -> None:
+        """Brings in groups of another HDF5 file under the same names. Chunks stay compressed."""
+        with self._h5.File(source, "r") as file:
+            for name in names:
+                self._h5.h5o.copy(file.id, name.encode(), self._file.id, name.encode())
 
     def _timeless(self, kind: Any) -> Any:
         properties = self._h5.h5p.create(kind)
@@ -145,9 +142,7 @@ class EntryFile:
 
     def _add_attribute(self, entry: Entry) -> None:
         stored, held = self._type(entry.dtype)
-        attribute = self._h5.h5a.create(
-            self._group, entry.name.encode(), stored, self._h5.h5s.create_simple(entry.shape)
-        )
+        attribute = self._h5.h5a.create(self._group, entry.name.encode(), stored, self._space(entry.shape))
         if prod(entry.shape):
             attribute.write(self._values(entry), held)
 
@@ -157,8 +152,10 @@ class EntryFile:
             properties = self._timeless(h5py.h5p.DATASET_CREATE)
             properties.set_chunk((entry.rows, *entry.shape[1:]))
             properties.set_deflate(4)
+        elif entry.dtype not in (TEXT, _FILES) and 0 < len(entry.content) <= _COMPACT_BYTES:
+            properties = self._compact_array
         parent, _, name = entry.name.rpartition("/")
-        space = h5py.h5s.create_simple(entry.shape)
+        space = self._space(entry.shape)
         self._array = h5py.h5d.create(self._member(parent), name.encode(), stored, space, properties, self._utf8)
         if not entry.rows and entry.dtype != _FILES and prod(entry.shape):
             self._array.write(h5py.h5s.ALL, h5py.h5s.ALL, self._values(entry), held)
@@ -167,4 +164,4 @@ class EntryFile:
         space = self._array.get_space()
         space.select_hyperslab((entry.rows,), (1,))
         row = objects([np.frombuffer(entry.content, np.uint8)]).astype(self._h5.vlen_dtype(np.uint8))
-        self._array.write(self._h5.h5s.create_simple((1,)), space, row)
+        self._array.write(self._space((1,)), space, row)

@@ -20,7 +20,7 @@ from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, blame, listing
+from episodio.model.errors import DataError, UsageError, blame, listing
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -140,6 +140,8 @@ class AlohaWriter(Writer):
             view = fitting.name_fields(_with_qpos(view), self.format, _name_of)
         if _QPOS not in view.schema.fields:
             raise fitting.lacking(view, "aloha needs joint positions", _QPOS)
+        if _LENGTHS in view.schema.fields:
+            raise UsageError(f"aloha needs the name {_LENGTHS} for itself. Move yours with --rename.")
         if _QVEL not in view.schema.fields:
             like = view.schema.fields[_QPOS]
             spec = Field(like.dtype, like.shape, Role.OBSERVATION, "qvel")

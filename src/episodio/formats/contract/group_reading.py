@@ -4,6 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from episodio.codecs import images
 from episodio.codecs.frames import EncodedFrames
 from episodio.codecs.text import normalised
 from episodio.containers import hdf5
-from episodio.model.columns import Column
+from episodio.model.columns import Column, Deferred
 from episodio.model.errors import DataError
 from episodio.model.limits import require_within
 from episodio.model.notes import Kind, Note
@@ -21,13 +23,27 @@ from episodio.model.schema import TEXT, Field, dtype_name
 from episodio.model.table import EpisodeRef
 
 HELD_AS_JSON = "json"  # A hint on an attribute: its text is JSON, and `null` where the episode has no value.
+_SMALL_BYTES = 1 << 18
 
 
 def column_of(key: str, dataset: Any) -> Column:
-    if not dataset.shape:
+    shape, dtype = dataset.shape, dataset.dtype
+    if not shape:
         raise DataError(f"field {key} is a single value, where a row for each step is expected.")
-    require_within("steps", dataset.shape[0])
+    require_within("steps", shape[0])
+    if dtype.kind in "biuf" and dtype.isnative and 0 < prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+        return Deferred(partial(_read_small, dataset.id, shape, dtype), shape, dtype)
+    hdf5.field_of(dataset)  # It refuses compound values.
     return hdf5.blocked(dataset).column()
+
+
+def _read_small(identifier: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """h5py's slicing costs far more than the reading of a short episode's array."""
+    from h5py import h5s
+
+    values = np.empty(shape, dtype)
+    identifier.read(h5s.ALL, h5s.ALL, values)
+    return values
 
 
 def value_of(dataset: Any) -> Any:

@@ -1,37 +1,40 @@
-"""The base of writers that give each episode an HDF5 group: workers compress, and one assembler copies."""
+"""The base of writers that give each episode an HDF5 group: workers build the groups, and one assembler copies."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
-from episodio.containers.hdf5_entries import Entry, EntryFile, load_entries, save_entries, value_entry
+from episodio.containers.hdf5_entries import Entry, EntryFile, value_entry
 from episodio.formats.contract import fitting
 from episodio.formats.contract.group_reading import HELD_AS_JSON
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import Field, Role, Schema
+from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef
 from episodio.model.view import Step, View
 from episodio.storage.durability import start_writeback
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields
+from episodio.transforms.alignment import realign
 
 
 class GroupWriter(Writer):
     stores_metadata = True
+    group_name: ClassVar[str]  # With {} for the episode's number.
 
     @property
     @abstractmethod
     def file_name(self) -> str: ...
 
     @abstractmethod
-    def episode_entries(self, number: int, episode: Episode) -> Iterator[Entry]: ...
+    def episode_entries(self, number: int, episode: Episode) -> Iterator[Entry]:
+        """What goes in the episode's group."""
 
     @abstractmethod
     def receipt(self, refs: Iterable[EpisodeRef], rows: int) -> dict[str, Any]:
@@ -45,12 +48,15 @@ class GroupWriter(Writer):
 
     def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
         name, rows = f"groups-{batch.number}", 0
-        with work.part(name) as path, path.open("wb") as part:
+        with work.part(name) as path, EntryFile(path) as part:
+            part.add(self.first_entries())
             for position, episode in enumerate(episodes):
-                entries = self.episode_entries(batch.first_episode + position, episode)
-                save_entries(located(entries, batch.view, position), part)
+                number = batch.first_episode + position
+                part.add([Entry("group", self.group_name.format(number))])
+                part.add(located(self.episode_entries(number, episode), batch.view, position))
                 rows += len(episode)
-        return {"part": name, **self.receipt(batch.view.table, rows)}
+        numbers = [batch.first_episode, batch.first_episode + len(batch.view)]
+        return {"part": name, "numbers": numbers, **self.receipt(batch.view.table, rows)}
 
     @property
     def follows_encoding(self) -> bool:
@@ -58,11 +64,11 @@ class GroupWriter(Writer):
 
     def follow(self, receipts: Iterable[Any], work: Workspace) -> None:
         seen = []
-        with work.output(self.file_name) as path, EntryFile(Path(path)) as file:
+        with work.output(self.file_name) as path, EntryFile(path) as file:
             file.add(self.first_entries())
             for receipt in receipts:
                 with work.open_part(receipt["part"]) as part:
-                    file.add(load_entries(part))
+                    file.copy(part, map(self.group_name.format, range(*receipt["numbers"])))
                 start_writeback(path)
                 seen.append(receipt)
             file.add(self.last_entries(seen))
@@ -106,26 +112,24 @@ def plain(value: Any) -> Any:
     return values if values.dtype != object else json.dumps(value, default=str)
 
 
-def without_filler(view: View) -> View:
-    """For a writer that leaves out the action and reward of each final row: says so where they are not blank."""
-    return view.then(Step(view.schema, _FillerCheck(view.schema)))
+def with_final_row(view: View) -> View:
+    """For a writer that leaves out the action and reward of that row: says so where they are not blank."""
+    if view.schema.alignment is Alignment.TRANSITIONS:  # The filler will be ours.
+        return realign(view, Alignment.FINAL_ROW)
+    view = realign(view, Alignment.FINAL_ROW)
+    return view.then(Step(view.schema, partial(_check_filler, view.schema)))
 
 
-class _FillerCheck:
-    def __init__(self, schema: Schema) -> None:
-        numeric = (key for key, spec in schema.with_role(Role.ACTION, Role.REWARD).items() if spec.is_numeric)
-        self._origins, self._is_guess = {key: schema.origin_of(key) for key in numeric}, schema.alignment_guessed
-
-    def __call__(self, episode: Episode) -> Episode:
-        if not len(episode):
-            raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
-        for key, origin in self._origins.items():
-            if not np.asarray(episode.columns[key][-1:]).any():
-                continue
-            if self._is_guess:
+def _check_filler(schema: Schema, episode: Episode) -> Episode:
+    if not len(episode):
+        raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
+    for key, spec in schema.with_role(Role.ACTION, Role.REWARD).items():
+        if spec.is_numeric and np.asarray(episode.columns[key][-1:]).any():
+            if schema.alignment_guessed:
                 raise DataError(
-                    f"field {origin} has a real value in its last row, where earlier episodes have filler. "
+                    f"field {key} has a real value in its last row, where earlier episodes have filler. "
                     "Say which is right with --last-row real or --last-row filler."
                 )
-            episode = episode.remarking(Note(Kind.LOSS, origin, "its filler row is not zero, and is dropped"))
-        return episode
+            note = Note(Kind.LOSS, schema.origin_of(key), "its filler row is not zero, and is dropped")
+            episode = episode.remarking(note)
+    return episode

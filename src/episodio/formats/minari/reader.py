@@ -160,7 +160,7 @@ def _passed_on(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def _scan(
     path: Path, storage: Hdf5Storage | ArrowStorage, total: int, survey: groups.AttributeSurvey
 ) -> tuple[list[EpisodeRef], list[Note]]:
-    present, refs = storage.numbers(), []
+    present, refs, notes, derived = storage.numbers(), [], [], False
     if total > len(present) + _MOST_MISSING:
         raise DataError(f"{METADATA} counts {total} episodes, but there are {len(present)}. Correct it.", path)
     for number in range(total):
@@ -173,13 +173,17 @@ def _scan(
                 attributes = storage.attributes(number)
                 length = int(attributes["total_steps"]) + 1 if "total_steps" in attributes else UNKNOWN_LENGTH
                 require_within("steps", length)
+                derived = derived or "rewards_sum" in attributes
                 survey.add(_passed_on(attributes))
             refs.append(ref._replace(length=length))
         except DataError as error:
             refs.append(groups.damaged(ref, error))
-    extra = sorted(number for number in present if number >= total)
-    text = f"{path}: episodes {listing(extra)} are not read, as {METADATA} counts only {total}"
-    return refs, [Note(Kind.WARNING, "", text)] if extra else []
+    if extra := sorted(number for number in present if number >= total):
+        text = f"{path}: episodes {listing(extra)} are not read, as {METADATA} counts only {total}"
+        notes.append(Note(Kind.WARNING, "", text))
+    if derived:
+        notes.append(Note(Kind.INFO, "", "rewards_sum and the like follow from the rewards, and are not passed on"))
+    return refs, notes
 
 
 def _count_steps(arrays: Mapping[str, Stored]) -> int:

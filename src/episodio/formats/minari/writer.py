@@ -10,7 +10,7 @@ from episodio.codecs.frames import as_files, can_copy
 from episodio.codecs.text import to_text
 from episodio.containers.hdf5_entries import Entry, column_entries, file_entries, value_entry
 from episodio.formats.contract import fitting
-from episodio.formats.contract.group_writing import GroupWriter, attribute_entries, fit_groups, without_filler
+from episodio.formats.contract.group_writing import GroupWriter, attribute_entries, fit_groups, with_final_row
 from episodio.formats.minari import spaces
 from episodio.formats.minari.reader import OWN_ATTRIBUTES, OWN_METADATA
 from episodio.formats.minari.storages import MAIN_FILE, METADATA, is_per_action
@@ -18,12 +18,11 @@ from episodio.model.columns import Column
 from episodio.model.episode import Episode
 from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import TEXT, Alignment, Field, Role
+from episodio.model.schema import TEXT, Field, Role
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields, flags
-from episodio.transforms.alignment import realign
 
 _NAMES = {Role.REWARD: "rewards", Role.TERMINAL: "terminations", Role.TIMEOUT: "truncations"}
 _SPACES = {Role.OBSERVATION: "observations", Role.ACTION: "actions"}
@@ -33,6 +32,7 @@ _FRAMES_AT_ONCE = 64
 
 class MinariWriter(GroupWriter):
     format = "minari"
+    group_name = "episode_{}"
     takes = ("name",)
     last_files = (f"data/{METADATA}",)
 
@@ -44,10 +44,10 @@ class MinariWriter(GroupWriter):
         view = self._identify(view)
         view = flags.plain_scalars(fitting.drop_boundary_flags(fitting.drop_irregular(view, self.format)))
         view = fitting.ensure_reward(view, "rewards", self.format)
-        view = realign(view, Alignment.FINAL_ROW)
+        view = with_final_row(view)
         for role in (Role.TERMINAL, Role.TIMEOUT):
             view = flags.ensure_flag(view, role, _NAMES[role])
-        view = _named(without_filler(view))
+        view = _named(view)
         roots = {key.partition("/")[0] for key in view.schema.fields}
         for role, root in _SPACES.items():
             if root not in roots:
@@ -71,7 +71,6 @@ class MinariWriter(GroupWriter):
         return "copy" if key in self._jpeg else super().handling(key)
 
     def episode_entries(self, number: int, episode: Episode) -> Iterator[Entry]:
-        yield Entry("group", f"episode_{number}")
         yield value_entry("attribute", "id", np.int64(number))
         yield value_entry("attribute", "total_steps", np.int64(len(episode) - 1))
         yield from attribute_entries(episode, self.schema.attributes)

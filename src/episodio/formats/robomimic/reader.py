@@ -57,7 +57,7 @@ class RobomimicReader(Reader):
         with hdf5.open_hdf5(path) as file, blame(path):
             data = file["data"]
             stored, demos = groups.attributes_of(data), sorted(data, key=natural_key)
-            known = manifest.schema.attributes if manifest else ()
+            known = manifest.schema.fields if manifest else None
             fields, per_demo = prevailing(
                 enumerate(demos), lambda demo: _fields(path, data, *demo, known), lambda f: schema_form(Schema(f[0]))
             )
@@ -104,17 +104,21 @@ class RobomimicReader(Reader):
         return Episode(columns, groups.as_surveyed(attributes, schema.attributes), ending)
 
 
-def _fields(path: Path, data: Any, number: int, name: str, known: Collection[str]) -> tuple[dict[str, Field], set[str]]:
-    """The columns, and the datasets that hold one value for the whole demo."""
+def _fields(
+    path: Path, data: Any, number: int, name: str, known: Collection[str] | None
+) -> tuple[dict[str, Field], set[str]]:
+    """The columns, and the datasets that hold one value for the whole demo. `known` are the manifest's columns."""
     with blame(f"{path}, episode {number} ({name})"):
         demo = data[name]
         datasets = dict(hdf5.datasets(demo))
         rows = int(demo.attrs[LENGTH]) if LENGTH in demo.attrs else len(datasets.get("actions", ()))
 
         def is_per_demo(key: str, shape: tuple[int, ...]) -> bool:
+            if known is not None:
+                return key not in known
             root = key.partition("/")[0]
             is_far_off = not shape or (root not in _PER_STEP and rows > 0 and abs(shape[0] - rows) > 1)
-            return is_far_off or root in _PER_DEMO or (key in known and key not in demo.attrs)
+            return is_far_off or root in _PER_DEMO
 
         per_demo = {key for key, dataset in datasets.items() if is_per_demo(key, dataset.shape)}
         fields = {key: _field(key, hdf5.field_of(dataset)) for key, dataset in datasets.items() if key not in per_demo}

@@ -25,6 +25,7 @@ _GYM = 2  # robomimic's number for that kind of environment.
 
 class RobomimicWriter(GroupWriter):
     format = "robomimic"
+    group_name = "data/demo_{}"
     stores_splits = True
     stores_endings = False
 
@@ -75,7 +76,6 @@ class RobomimicWriter(GroupWriter):
         return [Entry("group", "data")]
 
     def episode_entries(self, number: int, episode: Episode) -> Iterator[Entry]:
-        yield Entry("group", f"data/demo_{number}")
         yield value_entry("attribute", LENGTH, np.int64(len(episode) - self._is_late))
         for key, spec in self.schema.attributes.items():
             kind = "array" if spec.hints.get(self.format) == AS_DATASET else "attribute"
