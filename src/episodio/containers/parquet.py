@@ -14,8 +14,7 @@ from episodio.model.limits import require_within
 from episodio.model.schema import TEXT
 from episodio.storage.files import open_file
 from episodio.storage.handles import Recent
-
-_LFS_POINTER = b"version https://git-lfs"
+from episodio.storage.placeholders import placeholder_problem
 
 
 class ParquetRows:
@@ -40,11 +39,8 @@ class ParquetRows:
             try:
                 yield pq.ParquetFile(file, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
             except pa.ArrowInvalid:
-                file.seek(0)
-                if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                    raise DataError(
-                        "the file is a Git LFS pointer, not the data. Fetch it with `git lfs pull`."
-                    ) from None
+                if problem := placeholder_problem(self.path):
+                    raise DataError(problem) from None
                 raise
 
     def table(self, names: Sequence[str], group: int | None = None) -> Any:

@@ -10,12 +10,13 @@ import numpy as np
 
 from episodio.model.errors import DataError
 from episodio.model.limits import require_within
-from episodio.storage.files import open_file
+from episodio.storage.files import file_state, open_file
+from episodio.storage.placeholders import placeholder_problem
 
 _BLOCK_BYTES = 2 << 20
 _PACKET = np.dtype([("time", "i8"), ("position", "i8"), ("size", "i8"), ("is_key", "?"), ("is_hidden", "?")])
 _CUT_SHORT = "the video is cut short. Restore the file from a good copy."
-_LFS_POINTER = b"version https://git-lfs"
+_UNREADABLE = "the file is cut short, or is no MP4 video. Restore it from a good copy."
 
 
 class Stream(NamedTuple):
@@ -33,16 +34,21 @@ class Stream(NamedTuple):
 def opened_stream(path: Path) -> Iterator[Any]:
     import av
 
-    if not path.is_file():
-        raise DataError("the video file is missing. Restore it, or leave the camera out with --drop.")
-    with open_file(path) as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise DataError("the file is a Git LFS pointer, not the video. Fetch it with `git lfs pull`.")
-        file.seek(0)
-        # The container is named, since a playlist under this name could lead FFmpeg to other files.
-        with av.open(file, "r", format="mp4", metadata_errors="replace") as container:
-            if not container.streams.video or not container.streams.video[0].codec_context.pix_fmt:
-                raise DataError("the file holds no readable video. Restore it from a good copy.")
+    try:
+        file = open_file(path)
+    except DataError as error:
+        if error.may_pass or path.exists():
+            raise
+        raise DataError("the video file is missing. Restore it, or leave the camera out with --drop.") from None
+    with file:
+        try:
+            # The container is named, since a playlist under this name could lead FFmpeg to other files.
+            container = av.open(file, "r", format="mp4", metadata_errors="replace")
+        except av.FFmpegError:
+            raise DataError(placeholder_problem(path) or _UNREADABLE) from None
+        with container:
+            if not container.streams.video or not getattr(container.streams.video[0].codec_context, "pix_fmt", None):
+                raise DataError(_UNREADABLE)
             yield container.streams.video[0]
 
 
@@ -87,7 +93,7 @@ class Track:
         return cls(
             path,
             described,
-            path.stat().st_size,
+            file_state(path)[0],
             fps,
             packets,
             frame_of,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from episodio.codecs.frames import can_copy
 from episodio.codecs.video.column import VideoFrames
 from episodio.codecs.video.track import Span
 from episodio.codecs.video.writing import CODECS, DEFAULT_CRF, SMALLEST_AV1, Encoding, codec_named
-from episodio.formats.lerobot.features import CODEC
+from episodio.formats.lerobot.features import CODEC, DECLARED
 from episodio.formats.lerobot.planning import is_picture
 from episodio.model.columns import Column
 from episodio.model.episode import Episode
@@ -37,7 +38,7 @@ class Camera:
         return f"{'transcode to' if spec.encoding else 'encode as'} {target}"
 
 
-def plan_cameras(view: View, options: WriteOptions, holds_depth_video: bool) -> tuple[View, dict[str, Camera]]:
+def plan_cameras(view: View, options: WriteOptions, is_v3: bool) -> tuple[View, dict[str, Camera]]:
     if options.images == "frames" and (options.video_codec or options.crf is not None):
         raise UsageError("--video-codec and --crf have no meaning with --images frames. Leave them out.")
     if options.lossless and options.crf is not None:
@@ -46,11 +47,16 @@ def plan_cameras(view: View, options: WriteOptions, holds_depth_video: bool) -> 
     for key, spec in schema.cameras().items():
         if not is_picture(spec):
             continue
-        cameras[key] = camera = _choose(view, spec, options, holds_depth_video)
+        codecs = _codecs(view, key)
+        cameras[key] = camera = _choose(view, spec, codecs, options, is_v3)
         origin, encoding = schema.origin_of(key), camera.encoding
+        if camera.picture_codec and spec.dtype == "uint16" and not is_v3:
+            notes.append(
+                Note(Kind.WARNING, origin, "stored exactly, but lerobot 0.3.3 loads values over 32767 as negative")
+            )
         if camera.picture_codec and options.images == "video":
             notes.append(Note(Kind.INFO, origin, "stored as pictures, since video would not keep its values"))
-        is_mixed = camera.copied_codec and _codecs(view, spec) != [camera.copied_codec]
+        is_mixed = camera.copied_codec and codecs != [camera.copied_codec]
         if encoding and encoding.crf is not None and (is_mixed or not camera.copied_codec):
             text = f"encoded as {encoding.codec} video at CRF {encoding.crf}"
             text += " where the source has another codec" if is_mixed else " (--images frames keeps the pixels)"
@@ -61,24 +67,33 @@ def plan_cameras(view: View, options: WriteOptions, holds_depth_video: bool) -> 
     return view.then(Step(schema, partial(_judge_cuts, copied), notes)), cameras
 
 
-def _codecs(view: View, spec: Field) -> list[str]:
-    """Of the sources' videos, if the field is still those videos."""
-    stored = (source.schema.fields.get(spec.origin, spec).hints.get(CODEC) for source in view.sources)
-    return sorted({hint["codec"] for hint in stored if hint}) if spec.encoding == "video" else []
+def _source_hints(view: View, spec: Field, name: str) -> list[Any]:
+    stored = (source.schema.fields.get(spec.origin, spec).hints for source in view.sources)
+    return [hints[name] for hints in stored if name in hints]
 
 
-def _choose(view: View, spec: Field, options: WriteOptions, holds_depth_video: bool) -> Camera:
+def _codecs(view: View, key: str) -> list[str]:
+    """Of the sources' videos, if the field is still those videos with no frame left out."""
+    spec = view.schema.fields[key]
+    if spec.encoding != "video" or any(source.schema.fps not in (None, view.schema.fps) for source in view.sources):
+        return []
+    if hints := _source_hints(view, spec, CODEC):
+        return sorted({hint["codec"] for hint in hints})
+    column = view.read(0).columns[key]
+    span = column.copyable_span() if isinstance(column, VideoFrames) and spec.channels == 3 else None
+    return [span.track.stream.codec] if span else []
+
+
+def _choose(view: View, spec: Field, codecs: list[str], options: WriteOptions, is_v3: bool) -> Camera:
     as_pictures = Camera(picture_codec="tiff" if spec.dtype == "float32" else "png")
-    codecs, asked = _codecs(view, spec), options.video_codec and codec_named(options.video_codec)
-    if any(source.schema.fps not in (None, view.schema.fps) for source in view.sources):
-        codecs = []  # Frames are left out, so no packet can be copied.
+    asked = options.video_codec and codec_named(options.video_codec)
     if options.images == "frames":
         return as_pictures
     if (spec.dtype, spec.channels) != ("uint8", 3):
-        is_copied = holds_depth_video and codecs and CODEC in spec.hints and not view.has_pieces
+        is_copied = is_v3 and codecs and CODEC in spec.hints and not view.has_pieces
         return Camera(copied_codec=codecs[0]) if is_copied else as_pictures
     wants_video = options.images == "video" or asked or options.crf is not None
-    were_pictures = "lerobot" in spec.hints and spec.encoding != "video"
+    were_pictures = any(feature["dtype"] == "image" for feature in _source_hints(view, spec, DECLARED) if feature)
     if not (wants_video or codecs) and (options.lossless or were_pictures):
         return as_pictures
     if len(codecs) > 1 and not asked:

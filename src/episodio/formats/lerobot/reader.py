@@ -99,16 +99,16 @@ class BaseReader(Reader):
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         reader = cls(path)
         table, extras, dtypes = reader.list_episodes()
-        lengths, entries = table.columns["length"], table.columns["detail"]
+        lengths, details = table.columns["length"], list(table.columns["detail"])
         require_within("steps", int(lengths.max(initial=0)))
-        indexes = np.array([entry.episode_index for entry in entries], np.int64)
+        indexes = np.array([entry.episode_index for entry in details], np.int64)
         if (lengths < 0).any() or len(np.unique(indexes)) < len(indexes):
             raise DataError("its list of episodes has a negative length or a repeated index. Repair the list.")
         recorded = manifest.schema if manifest else None
         attributes = list(features.episode_values(extras, recorded.attributes if recorded else {}, dtypes))
         if attributes:
-            entries = [entry._replace(attributes=tuple(a[2][n] for a in attributes)) for n, entry in enumerate(entries)]
-        table = table.updated(detail=entries, split=layout.splits_of(reader.info.get("splits"), indexes))
+            details = [entry._replace(attributes=tuple(a[2][n] for a in attributes)) for n, entry in enumerate(details)]
+        table = table.updated(detail=details, split=layout.splits_of(reader.info.get("splits"), indexes))
         table = table.take(np.argsort(indexes, kind="stable")).renumbered()
         metadata = {k: v for k, v in reader.info.items() if v is not None and not layout.OWN_INFO_KEY.fullmatch(k)}
         if (path / layout.MODALITY).is_file():

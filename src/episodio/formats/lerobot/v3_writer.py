@@ -20,6 +20,7 @@ from episodio.formats.lerobot.v3_reader import DATA_PATH, VIDEO_PATH
 from episodio.formats.lerobot.writer import BaseWriter
 from episodio.model.options import ShardSize
 from episodio.model.schema import array_dtype
+from episodio.storage.remote import forget_listings
 from episodio.storage.workspace import Workspace
 
 _EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -154,5 +155,6 @@ def _cut(sizes: Sequence[int], kinds: Sequence[Any], limit: ShardSize) -> Iterat
 
 
 def _join_clips(name: str, clips: list[str], fps: float, delay: int, work: Workspace) -> None:
+    forget_listings(work.staging)  # Other machines made the clips.
     with work.output(name) as path:
         copy_video(path, (whole(work.part_path(clip)) for clip in clips), fps, delay)

@@ -38,7 +38,7 @@ class BaseWriter(Writer):
     def adapt(self, view: View) -> View:
         is_v2 = self.version.startswith("v2")
         view = planning.fit(view, self.format, self.options.lossless, self.longest_seconds)
-        view, cameras = plan_cameras(view, self.options, holds_depth_video=not is_v2)
+        view, cameras = plan_cameras(view, self.options, is_v3=not is_v2)
         schema, fps = view.schema, float(view.schema.fps or 0)
         self.fps = int(fps) if fps.is_integer() else fps
         self._modality, notes = modality.carried(schema, [source.schema for source in view.sources])
