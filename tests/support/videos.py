@@ -1,9 +1,17 @@
 """MP4 files made and read by PyAV alone."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import av
 
 
-def write_video(path, frames, fps=10, codec="libx264", pixel_format="yuv420p", container_options=None, **options):
+def write_video(*arguments, **options):
+    """In a thread of its own, whose floating-point state x265 may spoil."""
+    with ThreadPoolExecutor(1) as aside:
+        return aside.submit(_write_video, *arguments, **options).result()
+
+
+def _write_video(path, frames, fps=10, codec="libx264", pixel_format="yuv420p", container_options=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", format="mp4", container_options=container_options) as container:
         stream = container.add_stream(codec, fps, {name.replace("_", "-"): str(v) for name, v in options.items()})

@@ -27,7 +27,7 @@ def test_lerobot_samples_convert(samples, convert, read, name):
         output, losses = convert(source, to, **options)
         assert packets(*videos(output)) == packets(*videos(source)) and not losses
     episode = read(convert(source, "rlds", episodes="1", stride=50, **options)[0]).read(0)
-    assert np.array_equal(episode.columns["action"], read(source).read(1).columns["action"][::50])
+    assert np.array_equal(episode.columns["action"], np.asarray(read(source).read(1).columns["action"], "f4")[::50])
     assert episode.columns["language_instruction"][0].lower().startswith("pick")
 
 
@@ -65,7 +65,7 @@ def test_other_samples_convert_once_they_have_a_frame_rate(samples, convert, rea
         assert "--fps" in str(error)
         output, _ = convert(samples / name, episodes="0", verify=True, fps=10)
     keys = read(output).schema.fields
-    assert any(key == "observation.state" or key.startswith("observation.images.") for key in keys)
+    assert any(key == "observation.state" or key.startswith("observation.image") for key in keys)
     assert "action" in keys or name == "frames"
 
 

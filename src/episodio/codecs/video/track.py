@@ -41,6 +41,9 @@ def opened_stream(path: Path) -> Iterator[Any]:
             raise
         raise DataError("the video file is missing. Restore it, or leave the camera out with --drop.") from None
     with file:
+        if not file.read(1):
+            raise DataError("the video file is empty. Restore it from a good copy.")
+        file.seek(0)
         try:
             # The container is named, since a playlist under this name could lead FFmpeg to other files.
             container = av.open(file, "r", format="mp4", metadata_errors="replace")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -89,7 +90,12 @@ def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: flo
 
     os.environ.setdefault("SVT_LOG", "1")  # Errors only: it prints a banner for each episode otherwise.
     is_exact, reformatter = encoding.crf is None, VideoReformatter()
-    with _new_file(target) as container:
+    with _new_file(target) as container, ThreadPoolExecutor(1) as aside:
+
+        def encode(frame: Any) -> Any:
+            # x265 can leave its thread's x87 registers in use, and NumPy's next % there then gives NaN.
+            return aside.submit(stream.encode, frame).result() if encoding.codec == "hevc" else stream.encode(frame)
+
         encoder = "libx264rgb" if is_exact else _ENCODERS[encoding.codec]
         stream = container.add_stream(encoder, frame_rate(fps), encoding.options)
         stream.height, stream.width = encoding.height, encoding.width
@@ -98,8 +104,8 @@ def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: flo
             frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
             frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
             frame.pts = number
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+            container.mux(encode(frame))
+        container.mux(encode(None))
 
 
 def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | None = None) -> None:

@@ -189,7 +189,10 @@ class BaseReader(Reader):
         return stored is not None and not np.allclose(stored, regular, rtol=2e-7, atol=layout.TIME_TOLERANCE)
 
     def read(self, ref: EpisodeRef) -> Episode:
-        rows, schema = self._rows(ref), self.schema
+        try:
+            rows, schema = self._rows(ref), self.schema
+        except DataError as error:  # Several episodes share a file, so its name alone is not enough.
+            raise DataError(error.problem, f"{self.file_of(ref)}, episode {ref.number}") from error.__cause__
         columns = {key: self._column(rows, ref, key, spec) for key, spec in schema.fields.items()}
         attributes = dict(zip(schema.attributes, ref.detail.attributes, strict=True))
         is_lost = "timestamp" not in columns and self._is_off_the_grid(rows, ref)

@@ -25,8 +25,8 @@ DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
 VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
 
-def _name(template: str, index: int, key: str = "", chunk_size: int = layout.CHUNK_SIZE) -> str:
-    chunk = index // chunk_size
+def _name(template: str, index: int, key: str = "", chunk_size: int | None = None) -> str:
+    chunk = index // int(chunk_size or layout.CHUNK_SIZE)
     return layout.fill(template, episode_chunk=chunk, chunk_index=chunk, episode_index=index, video_key=key)
 
 
@@ -39,9 +39,7 @@ class LeRobotV2Reader(BaseReader):
         return layout.is_v2(path) is True
 
     def _name(self, entry: str, default: str, index: int, key: str = "") -> str:
-        return _name(
-            self.info.get(entry) or default, index, key, int(self.info.get("chunks_size") or layout.CHUNK_SIZE)
-        )
+        return _name(self.info.get(entry) or default, index, key, self.info.get("chunks_size"))
 
     def list_episodes(self) -> Listing:
         with blame(self.path / layout.EPISODE_LINES):
