@@ -11,7 +11,6 @@ WHOLE = [
     "dreamer/walker_walk",
     "drqv2/coffee-push",
     "frames/fractal_sample.npz",
-    "lerobot/gr00t_picknplace_v2.0",
     "lerobot/unitree_g1_v2.1",
     "lerobot/unitree_g1_v3.0",
     "rlds/octo_bridge_debug",
@@ -43,6 +42,16 @@ def test_each_converts_and_verifies(cli, samples, tmp_path, name, to):
 def test_metadata_alone_is_refused_by_naming_the_missing_files(cli, samples, tmp_path, name, to):
     run = cli("convert", samples / "rlds" / f"meta_{name}", "-o", tmp_path / "out", "--to", to, "--fps", 10, status=1)
     assert "files are missing" in run.err
+
+
+@pytest.mark.parametrize("to", ["rlds", "lerobot"])
+def test_a_declared_camera_without_files_is_named_and_the_rest_converts(cli, samples, tmp_path, to):
+    source, camera = samples / "lerobot/gr00t_picknplace_v2.0", "observation.images.egoview"
+    (error,) = (line for line in cli("check", source, "--episodes=0", status=1).out.splitlines() if "error:" in line)
+    assert camera in error
+    arguments = "convert", source, "-o", tmp_path / "out", "--to", to, "--verify", "--episodes=0"
+    assert camera in cli(*arguments, status=1).err.splitlines()[-1]
+    assert "verified: 1 episode" in cli(*arguments, "--drop", camera).err
 
 
 def test_the_two_official_versions_of_one_recording_are_equal(samples):

@@ -143,6 +143,13 @@ def test_a_video_of_another_length_and_a_missing_one(lerobot):
         assert [finding["level"] for finding in found if name in finding["message"]] == ["error"]
 
 
+def test_a_missing_camera_does_not_hide_the_other_fields(lerobot):
+    shutil.rmtree(next(lerobot.rglob("observation.images.image")))
+    folder = next(lerobot.rglob("observation.images.wrist"))
+    shutil.copy(folder / "episode_000002.mp4", folder / "episode_000000.mp4")
+    assert [episodes for *_, episodes in findings(lerobot, episodes=0)].count([0]) == 2
+
+
 def test_stale_lerobot_statistics(tmp_path):
     output = tmp_path / "lerobot"
     episodio.convert(save_episodes(tmp_path / "a"), output, to="lerobot", fps=10, images="frames", progress=False)

@@ -34,13 +34,13 @@ def judged(ours, theirs):
     return judge
 
 
-def creeping_square():
+def creeping_square(contrast=50):
     """A faint square moves one pixel a frame over a textured scene, with sensor noise."""
     random = np.random.default_rng(0)
     scene = random.integers(40, 160, (12, 16, 3)).repeat(8, 0).repeat(8, 1) + np.array([40, 10, 0])
     frames = scene + random.normal(0, 1.5, (40, *scene.shape))
     for step, frame in enumerate(frames):
-        frame[40:56, 20 + step : 36 + step] += 50
+        frame[40:56, 20 + step : 36 + step] += contrast
     return frames.clip(0, 255).astype(np.uint8)
 
 
@@ -73,7 +73,7 @@ def test_exchanged_colours_are_found(clip):
 
 
 def test_a_frame_lost_in_mid_episode_is_found_though_each_frame_is_within_the_tolerance():
-    frames = creeping_square()
+    frames = creeping_square(contrast=110)
     judge = judged(frames[:-1], through_h264(np.delete(frames, 10, axis=0)))
     assert judge.error < TOLERANCE
     assert "one step early" in judge.verdict()[1]

@@ -100,3 +100,19 @@ def test_a_merge_is_verified(capsys, tmp_path):
     sources = [save_dreamer_episodes(tmp_path / name) for name in "ab"]
     episodio.convert(sources, tmp_path / "out", to="rlds", verify=True)
     assert "verified: 12 episodes" in capsys.readouterr().err
+
+
+def test_every_task_runs_in_other_processes(tmp_path):
+    source, output = save_dreamer_episodes(tmp_path / "a"), tmp_path / "b.hdf5"
+    running = {"engine": "processes", "workers": 1, "progress": False}
+    episodio.convert(source, output, to="d4rl", verify=True, **running)
+    assert episodio.check(output, **running) == episodio.check(output, progress=False)
+    assert episodio.stats(output, **running) == episodio.stats(output, progress=False)
+
+
+def test_an_output_in_an_object_store_is_verified(capsys, tmp_path):
+    source, output = save_episodes(tmp_path / "a"), f"memory://{tmp_path.name}/out"
+    episodio.convert(source, output, to="rlds", verify=True)
+    assert "agree with the source" in capsys.readouterr().err
+    assert episodio.diff(source, output)["equal"]
+    assert episodio.check(output, strict=True)["ok"]

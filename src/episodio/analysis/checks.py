@@ -1,12 +1,14 @@
 """Finding damage, and the defects that spoil training."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from episodio.analysis.defects import Defect, Level, clock_defects, examine, widened
+from episodio.analysis.defects import Defect, Examination, Level, clock_defects, examine, widened
 from episodio.analysis.folding import in_order
 from episodio.analysis.stale_statistics import stale_statistics
 from episodio.engine.progress import Console
@@ -98,19 +100,23 @@ def _look_at(view: View) -> _Seen:
         try:
             with blame(view.locate(position)):
                 episode = view.read(position)
-                digest, defects, bounds = examine(episode, view.schema)
-                defects += _stored_clock_defects(view, ref)
+                found = examine(episode, view.schema)
+                found.defects += _stored_clock_defects(view, ref)
+            seen.steps += len(range(len(episode))[view.schema.alignment.transition_rows])
         except DataError as error:
-            file = view.sources[ref.source].reader.file_of(ref)
-            seen.note(Defect("error", "damage", "", f"{file}: {error.problem}", str(error)), [ref.number])
-            seen.digests.append(None)
-            continue
-        seen.digests.append(digest if len(episode) else None)
-        seen.steps += len(range(len(episode))[view.schema.alignment.transition_rows])
-        seen.widen(bounds)
-        for defect in defects:
+            found = Examination(damage=[error])
+        seen.digests.append(found.digest)
+        seen.widen(found.bounds)
+        for defect in (*map(partial(_as_defect, view, position), found.damage), *found.defects):
             seen.note(defect, [ref.number])
     return seen
+
+
+def _as_defect(view: View, position: int, error: DataError) -> Defect:
+    """Damage is told once for each file that has it."""
+    where = error.where or view.locate(position)
+    file = re.sub(r", episode \d+(, field .*)?$", "", where)
+    return Defect("error", "damage", "", f"{file}: {error.problem}", f"{where}: {error.problem}")
 
 
 def _stored_clock_defects(view: View, ref: EpisodeRef) -> Iterator[Defect]:
@@ -121,6 +127,7 @@ def _stored_clock_defects(view: View, ref: EpisodeRef) -> Iterator[Defect]:
 
 
 def _finding(defect: Defect, numbers: list[int]) -> Finding:
+    numbers = list(dict.fromkeys(numbers))
     where = f"episode {numbers[0]}" if len(numbers) == 1 else f"{len(numbers)} episodes: {listing(numbers)}"
     if defect.kind == "damage":
         is_named = len(numbers) == 1 and where in defect.detail

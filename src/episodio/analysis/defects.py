@@ -1,8 +1,9 @@
 """What can be wrong with the values of one episode."""
 
+import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from episodio.engine.screening import episode_digest
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode
+from episodio.model.errors import DataError
 from episodio.model.notes import Kind
 from episodio.model.schema import ACTION_SIDE, FLAGS, TEXT, Field, Role, Schema
 from episodio.transforms.pictures import is_depth
@@ -32,20 +34,35 @@ class Defect(NamedTuple):
     detail: str = ""
 
 
-def examine(episode: Episode, schema: Schema) -> tuple[bytes, list[Defect], dict[str, np.ndarray]]:
-    """Reads every value once. Gives the digest, the defects, and the least and greatest of each action dimension."""
-    watches = {key: _Watch(key, spec, schema, len(episode)) for key, spec in schema.fields.items()}
-    watched = {
-        key: Computed(column, partial(_show, watches[key]), column.shape[1:], column.dtype)
-        for key, column in episode.columns.items()
-    }
-    digest = episode_digest(episode.with_columns(watched))
-    defects = [defect for watch in watches.values() for defect in watch.defects()]
+@dataclass
+class Examination:
+    digest: bytes | None = None  # None unless there are steps, and all could be read.
+    defects: list[Defect] = field(default_factory=list)
+    damage: list[DataError] = field(default_factory=list)
+    bounds: dict[str, np.ndarray] = field(default_factory=dict)  # The least and greatest of each action dimension.
+
+
+def examine(episode: Episode, schema: Schema) -> Examination:
+    """Reads every value once, field by field, so that one that is damaged does not hide the others."""
+    found, digest = Examination(), hashlib.sha256()
+    for key, spec in schema.fields.items():
+        column, watch = episode.columns[key], _Watch(key, spec, schema, len(episode))
+        watched = Computed(column, partial(_show, watch), column.shape[1:], column.dtype)
+        try:
+            digest.update(episode_digest(replace(episode, columns={key: watched})))
+        except DataError as error:
+            found.damage.append(error)
+            continue
+        found.defects += watch.defects()
+        if watch.bounds is not None:
+            found.bounds[key] = watch.bounds
     if not len(episode):
-        defects.append(Defect("warning", "empty", "", "there are no steps"))
+        found.defects.append(Defect("warning", "empty", "", "there are no steps"))
+    elif not found.damage:
+        found.digest = digest.digest()[:16]
     remarks = (note for note in episode.remarks if note.kind not in (Kind.INFO, Kind.EDIT))
-    defects += [Defect("warning", "storage", note.field, note.text) for note in remarks]
-    return digest, defects, {key: watch.bounds for key, watch in watches.items() if watch.bounds is not None}
+    found.defects += [Defect("warning", "storage", note.field, note.text) for note in remarks]
+    return found
 
 
 def _show(watch: "_Watch", rows: Column) -> np.ndarray:
@@ -113,7 +130,7 @@ def _flag_defects(key: str, spec: Field, flag: np.ndarray) -> Iterator[Defect]:
 
 
 def clock_defects(key: str, times: np.ndarray, fps: float | None) -> Iterator[Defect]:
-    gaps = np.diff(times.astype(np.float64 if times.dtype.kind == "f" else np.int64))
+    gaps = np.diff(times.astype("float64" if times.dtype.kind == "f" else "int64")).astype(np.float64)
     if len(back := np.flatnonzero(gaps <= 0)):
         yield Defect("warning", "timestamps", key, "stands still or goes back", f"step {back[0] + 1}")
     usual = float(np.median(gaps)) if len(gaps) else 0

@@ -10,6 +10,7 @@ from episodio.cli.selecting import add_selection_flags
 
 _COLUMNS = ("mean", "std", "min", "q01", "q50", "q99", "max")
 _MOST_DIMENSIONS = 64
+_MOST_FINDINGS = 100
 
 
 def add_commands(commands: Any) -> None:
@@ -39,8 +40,12 @@ def _check(as_json: bool, **options: Any) -> int:
     if as_json:
         show_json(result)
     else:
-        for finding in result["findings"]:
-            show(f"{finding['level']}: {finding['message']}")
+        for level in ("error", "warning"):
+            messages = [finding["message"] for finding in result["findings"] if finding["level"] == level]
+            for message in messages[:_MOST_FINDINGS]:
+                show(f"{level}: {message}")
+            if len(messages) > _MOST_FINDINGS:
+                show(f"... and {len(messages) - _MOST_FINDINGS} more, which --json lists")
         episodes, errors, warnings = (_counted(result[f"{noun}s"], noun) for noun in ("episode", "error", "warning"))
         show(f"Checked {episodes}: {errors}, {warnings}.")
     return int(not result["ok"])
@@ -66,7 +71,8 @@ def _stats(as_json: bool, **options: Any) -> None:
 
 def _rows(key: str, feature: dict[str, Any]) -> Iterator[list[Any]]:
     size = len(feature["mean"])
-    for at, name in enumerate((feature["names"] or range(size))[:_MOST_DIMENSIONS]):
+    shown = size if size <= _MOST_DIMENSIONS else 3
+    for at, name in enumerate((feature["names"] or range(size))[:shown]):
         yield [key if size == 1 else f"{key}[{name}]", *(feature[column][at] for column in _COLUMNS)]
-    if size > _MOST_DIMENSIONS:
-        yield [f"{key}: {size - _MOST_DIMENSIONS} more in --json", *[None] * len(_COLUMNS)]
+    if size > shown:
+        yield [f"{key}: {size - shown} more in --json", *[None] * len(_COLUMNS)]

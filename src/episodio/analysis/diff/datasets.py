@@ -42,7 +42,8 @@ def match_episodes(a: View, b: View) -> Matching:
         set(count) <= {DEFAULT_SPLIT} and not _stores_splits(v) for count, v in zip(counts, (a, b), strict=True)
     ]
     if counts[0] != counts[1] and (len(a) == len(b) or not shared):
-        matching = Matching(*[np.arange(min(len(a), len(b)))] * 2)
+        positions = np.arange(min(len(a), len(b)))
+        matching = Matching(positions, positions)
     else:
         ours, theirs = (
             np.array([at for s in shared for at in np.flatnonzero(names == s)[: min(c[s] for c in counts)]], np.int64)
@@ -86,8 +87,8 @@ def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers
             remarks[key] = count + 1, max(largest, amount)
     for (name, text), (count, largest) in remarks.items():
         some = "" if count == len(a) else f" (in {count} of {len(a)} episodes)"
-        amount = f" {largest:.3g}" if largest else ""
-        notes.append(f"{name}{': ' if name else ''}{text}{amount}{some}")
+        figure = f" {largest:.3g}" if largest else ""
+        notes.append(f"{name}{': ' if name else ''}{text}{figure}{some}")
     if keys := {**a.schema.metadata, **b.schema.metadata}:
         notes.append(f"the datasets' metadata is not compared ({listing(keys)})")
     return {

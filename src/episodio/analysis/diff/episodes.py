@@ -139,8 +139,8 @@ def _compare_pair(rule: Rule, sides: tuple[_Side, _Side], found: Findings) -> No
                 found.remark(later, f"only its last row is compared, as the conversion to {SIDES[1 - at]} kept no more")
             else:
                 # Against the other side's observations, as far as they go.
-                both = [following[: len(columns[1 - at]) - 1], columns[1 - at][1 : steps + 1]]
-                _judge(rule, str(later), *(both[::-1] if at else both), found)
+                own, other = following[: len(columns[1 - at]) - 1], columns[1 - at][1 : steps + 1]
+                _judge(rule, str(later), other if at else own, own if at else other, found)
     common = min(map(len, columns))
     if len(columns[0]) != len(columns[1]) and pair.a.spec.role in (Role.OBSERVATION, None) and not pair.a.is_attribute:
         longer = SIDES[len(columns[1]) > common]

@@ -17,6 +17,7 @@ _WORST_BLOCK = 8  # Times the tolerance.
 # and never the third, so they are evidence of different weight.
 _FAINT, _CLEAR, _JUMP = 8, 24, 96
 _PROOF = 24
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass
@@ -100,7 +101,7 @@ class _Frame:
         fine = _shrunk(np.nan_to_num(pixels * scale) if pixels.dtype != np.uint8 else pixels, 4)
         self.coarse = _shrunk(fine, 2)
         # Codecs keep brightness far better than colour.
-        self.brightness = fine @ np.float32([0.299, 0.587, 0.114]) if fine.shape[2] == 3 else fine.mean(axis=2)
+        self.brightness = fine @ _LUMA if fine.shape[2] == 3 else fine.mean(axis=2)
 
 
 def _shrunk(pixels: np.ndarray, factor: int) -> np.ndarray:

@@ -97,7 +97,8 @@ def _unequal(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
         unequal = (rounded != narrow) & ~(np.isnan(rounded) & np.isnan(narrow))
         if wide.dtype == narrow.dtype or not wide.size:
             return unequal, 0.0
-        errors = np.abs(wide.astype(np.longdouble) - rounded) if wide.itemsize > 4 else np.abs(wide - rounded)
+        back = rounded.astype(wide.dtype)
+        errors = np.maximum(wide, back) - np.minimum(wide, back) if wide.dtype != bool else np.zeros(1)
     return unequal | (np.isinf(rounded) & np.isfinite(wide)), float(np.nan_to_num(errors, posinf=0).max())
 
 
