@@ -44,9 +44,11 @@ def opened_stream(path: Path) -> Iterator[Any]:
         if not file.read(1):
             raise DataError("the video file is empty. Restore it from a good copy.")
         file.seek(0)
+        # Before release 19, PyAV fails on a tag that is not UTF-8 unless told otherwise.
+        lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
             # The container is named, since a playlist under this name could lead FFmpeg to other files.
-            container = av.open(file, "r", format="mp4", metadata_errors="replace")
+            container = av.open(file, "r", format="mp4", **lenient)
         except av.FFmpegError:
             raise DataError(placeholder_problem(path) or _UNREADABLE) from None
         with container:
