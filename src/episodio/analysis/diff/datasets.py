@@ -13,7 +13,6 @@ from episodio.analysis.diff.rules import Terms, settle
 from episodio.analysis.folding import in_order
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
-from episodio.formats.registry import reader_for
 from episodio.model.episode import DEFAULT_SPLIT
 from episodio.model.errors import blame, listing
 from episodio.model.view import View
@@ -65,7 +64,7 @@ def match_episodes(a: View, b: View) -> Matching:
 
 
 def _stores_splits(view: View) -> bool:
-    return reader_for(view.sources[0].reader.format).stores_splits
+    return getattr(view.sources[0].reader, "stores_splits", False)
 
 
 def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers, console: Console) -> dict[str, Any]:
