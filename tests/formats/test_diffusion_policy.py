@@ -81,6 +81,12 @@ def test_a_remote_store(write_ours, name):
     np.testing.assert_equal({key: np.asarray(column) for key, column in view.read(2).columns.items()}, EPISODES[2])
 
 
+def test_text_that_is_not_utf8_is_replaced_and_reported(tmp_path):
+    source = save_episodes(tmp_path / "in", [{"action": np.ones((2, 1)), "task": np.array([b"caf\xe9", b"tea"])}])
+    (loss,) = episodio.convert(source, tmp_path / "out.zarr", to="diffusion-policy").losses
+    assert "not UTF-8" in loss and arrays_of(tmp_path / "out.zarr")[0]["task"].tolist() == ["caf\ufffd", "tea"]
+
+
 def test_a_zip_of_the_folder_itself(write_ours, tmp_path):
     archive = shutil.make_archive(tmp_path / "zipped", "zip", tmp_path, write_ours("out.zarr").name)
     np.testing.assert_equal(arrays_of(tmp_path / archive), EPISODES)

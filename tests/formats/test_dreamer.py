@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from support.episodes import coded, make_dreamer_episode, save_episodes
-from support.reading import LFS_POINTER, arrays_of, cut, flip, skipped_episodes, view_of
+from support.reading import LFS_POINTER, arrays_of, cut, scribble, skipped_episodes, view_of
 from support.recordings import resave, save_dreamer
 from support.records import episode_numbers, small_episode
 
@@ -72,7 +72,7 @@ def test_an_episode_that_starts_in_mid_file_is_refused(tmp_path):
 DAMAGE = {
     "cut": (lambda file: cut(file, 500), "cannot be read"),
     "emptied": (lambda file: cut(file, 0), "empty"),
-    "flipped": (lambda file: flip(file, 300), "field image"),
+    "flipped": (lambda file: scribble(file, 300), "field image"),
     "pointer": (lambda file: file.write_bytes(LFS_POINTER), "git lfs pull"),
     "short column": (lambda file: resave(file, reward=np.zeros(1, np.float32)), "differ in length"),
     "lost column": (lambda file: resave(file, position=None), "position is missing"),

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.reading import LFS_POINTER, cut, flip, skipped_episodes, view_of
+from support.reading import LFS_POINTER, cut, scribble, skipped_episodes, view_of
 from support.recordings import chunk_offset, drq_arrays, load_hdf5, save_dreamer, save_hdf5
 from support.records import episode_numbers
 
@@ -44,7 +44,7 @@ def rewritten(**changes):
     [
         (lambda file: cut(file, 3000), "truncated", [0], []),
         (lambda file: file.write_bytes(LFS_POINTER), "git lfs pull", [0], []),
-        (lambda file: flip(file, chunk_offset(file, "observation", 0)), "episode 0, field observation", [0], [1]),
+        (lambda file: scribble(file, chunk_offset(file, "observation", 0)), "episode 0, field observation", [0], [1]),
         (rewritten(action=np.zeros((7, 3), np.float32)), "action has 7 rows", [0, 1], []),
         (rewritten(action=np.zeros((8, 9), np.float32)), "float32[9]", [0, 1], []),
         (rewritten(extra=np.zeros(8)), "extra is in only some shards", [0, 1], []),

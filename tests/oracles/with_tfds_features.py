@@ -124,6 +124,17 @@ def read(folder, split="train"):
     return [_episode(e) for e in tfds.builder_from_directory(folder).as_dataset(split=split, read_config=config)]
 
 
+def survey(folder):
+    """The length of every episode, and the steps of the last one as arrays."""
+    builder, lengths = tfds.builder_from_directory(folder), []
+    for split in builder.info.splits:
+        for episode in builder.as_dataset(split=split, read_config=tfds.ReadConfig(interleave_cycle_length=1)):
+            batches = list(episode["steps"].batch(256))
+            lengths.append(sum(len(batch["is_first"]) for batch in batches))
+    joined = tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
+    return lengths, _flat(joined, convert=np.asarray)
+
+
 def describe(folder):
     builder = tfds.builder_from_directory(folder)
     steps = builder.info.features["steps"]
@@ -173,10 +184,13 @@ def _episode(episode):
     return _flat(episode) | {key: [step[key] for step in steps] for key in (steps[0] if steps else ())}
 
 
-def _flat(tree, prefix=""):
+def _flat(tree, prefix="", convert=None):
     flat = {}
     for name, value in tree.items():
-        flat |= _flat(value, f"{prefix}{name}/") if isinstance(value, dict) else {prefix + name: _plain(value)}
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{prefix}{name}/", convert)
+        else:
+            flat[prefix + name] = (convert or _plain)(value)
     return flat
 
 

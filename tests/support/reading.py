@@ -53,6 +53,12 @@ def flip(path, offset, bit=0):
     path.write_bytes(data)
 
 
+def scribble(path, offset):
+    """In a deflate stream one flipped bit can leave the values as they were; this many cannot."""
+    for at in range(offset, offset + 16):
+        flip(path, at, at % 8)
+
+
 def cut(path, size):
     path.write_bytes(path.read_bytes()[:size])
 

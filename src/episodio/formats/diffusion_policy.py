@@ -5,15 +5,18 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from episodio.codecs.text import to_bytes
 from episodio.containers import zarr, zip_archive
 from episodio.containers.blocks import BlockedArray
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
 from episodio.formats.contract.reader import Reader
+from episodio.model.columns import objects
 from episodio.model.episode import Episode, ending_from_flags
 from episodio.model.errors import DataError, UsageError, blame, listing
 from episodio.model.limits import require_within
@@ -21,9 +24,9 @@ from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.roles import infer_field
-from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.schema import TEXT, Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import Step, View
 from episodio.storage.files import has_suffix
 from episodio.storage.handles import Recent
 from episodio.storage.workspace import Workspace
@@ -141,7 +144,8 @@ class DiffusionPolicyWriter(LongArrayWriter):
         if unfit := [key for key in view.schema.fields if key.startswith(".")]:
             raise UsageError(f"zarr cannot hold the name {unfit[0]!r}. Change it with --rename.")
         fitting.require_distinct_paths(view)
-        return view
+        texts = {key: view.schema.origin_of(key) for key, spec in view.schema.fields.items() if spec.dtype == TEXT}
+        return view.then(Step(view.schema, partial(_as_unicode, texts))) if texts else view
 
     def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
         return [zarr.encode_chunk(values)]
@@ -180,6 +184,16 @@ class DiffusionPolicyWriter(LongArrayWriter):
         yield _RECORD, json.dumps({"episodio": {"version": _RECORD_VERSION, "whole_rows": sum(lengths)}}).encode()
         yield f"{_ENDS}/.zarray", zarr.array_json(Field("int64"), len(lengths), len(lengths))
         yield f"{_ENDS}/0", zarr.encode_chunk(np.cumsum(lengths, dtype=np.int64))
+
+
+def _as_unicode(origins: dict[str, str], episode: Episode) -> Episode:
+    for key, origin in origins.items():
+        texts = np.asarray(episode.columns[key])
+        valid = objects([to_bytes(text).decode(errors="replace") for text in texts.flat]).reshape(texts.shape)
+        if (valid != texts).any():
+            note = Note(Kind.LOSS, origin, "has bytes that are not UTF-8, which become U+FFFD")
+            episode = episode.with_columns({key: valid}).remarking(note)
+    return episode
 
 
 def _name_of(key: str, spec: Field) -> str:

@@ -30,7 +30,9 @@ class _TrajectoryWriter(PlainNpzWriter):
         super().__init__(output, WriteOptions())
         self._splits, self._save_gif = list(view.table.split_counts()), save_gif
         # GIFs share one folder. A number's plain name goes to a split that stays, or else to the first that has it.
-        owners = {file.stem: split for split in _SPLITS if split not in self._splits for file in self._stored(split)}
+        gifs = {gif.stem for gif in self._stored("gif", ".gif")} if save_gif else set()
+        staying = [(file.stem, split) for split in _SPLITS if split not in self._splits for file in self._stored(split)]
+        owners = {name: split for name, split in staying if f"{name}_{split}" not in gifs}
         self._staying = set(owners)
         pairs = [(ref.name, ref.split) for ref in view.table] if save_gif else []
         self._suffixed = {(name, split) for name, split in pairs if owners.setdefault(name, split) != split}

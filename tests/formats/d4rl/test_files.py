@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.reading import LFS_POINTER, arrays_of, cut, flip, skipped_episodes, view_of
+from support.reading import LFS_POINTER, arrays_of, cut, scribble, skipped_episodes, view_of
 from support.recordings import chunk_offset, d4rl_arrays, load_hdf5, save_hdf5
 
 import episodio
@@ -46,7 +46,7 @@ def test_ordinary_mess(tmp_path, arrays):
 @pytest.mark.parametrize("key", ["actions", "observations"])
 def test_a_damaged_chunk_costs_only_its_episodes(tmp_path, cli, arrays, key):
     source, out = save_hdf5(tmp_path / "source.hdf5", arrays, chunk_rows=4), tmp_path / "out.hdf5"
-    flip(source, chunk_offset(source, key, 3))
+    scribble(source, chunk_offset(source, key, 3))
     assert f"source.hdf5, episode 1, field {key}" in cli("convert", source, "-o", out, status=1).err
     cli("convert", source, "-o", out, "--skip-bad")
     assert skipped_episodes(tmp_path / "out.hdf5.episodio.json") == [1]

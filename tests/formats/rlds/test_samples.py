@@ -20,12 +20,12 @@ import episodio
 )
 def test_a_sample_converts_to_rlds_that_tfds_reads(samples, oracle, judge, tmp_path, name, episodes, steps):
     episodio.convert(samples / name, tmp_path / "out", to="rlds")
-    theirs = [episode for split in oracle(judge)("with_tfds.read", tmp_path / "out").values() for episode in split]
-    assert (len(theirs), sum(len(episode["steps/is_first"]) for episode in theirs)) == (episodes, steps)
+    lengths, last = oracle(judge)("with_tfds_features.survey", tmp_path / "out")
+    assert (len(lengths), sum(lengths)) == (episodes, steps)
     ours = view_of(tmp_path / "out")
     for key, column in ours.read(episodes - 1).columns.items():
         if ours.schema.fields[key].is_numeric and not ours.schema.fields[key].lossy:
-            np.testing.assert_array_equal(theirs[-1][f"steps/{key}"], np.asarray(column), key, strict=True)
+            np.testing.assert_array_equal(last[key], np.asarray(column), key, strict=True)
 
 
 def test_real_jpeg_frames_keep_their_bytes_through_an_edit(samples, tmp_path):
@@ -44,7 +44,7 @@ def test_real_jpeg_frames_keep_their_bytes_through_an_edit(samples, tmp_path):
         ("meta_d4rl_ant_legacy", "-train.tfrecord-00000-of-"),
         ("meta_libero_10_no_noops", "liber_o10-train.tfrecord-00000-of-00032"),
         ("meta_bridge_oxe", "-train.tfrecord-00000-of-"),
-        ("meta_language_table", "-train.tfrecord-00000-of-"),
+        ("meta_language_table", "language_table-train.tfrecord-00000"),
     ],
 )
 def test_a_schema_without_shards_parses_and_converting_names_the_files(samples, cli, tmp_path, name, missing):
