@@ -135,3 +135,9 @@ def test_damage_outside_the_chosen_numbers_does_not_matter(tmp_path):
     (source / "episode_1.npz").write_bytes(b"cut")
     episodio.convert(source, tmp_path / "out", episodes="2:", top=1)
     assert written(tmp_path / "out") == [4]
+
+
+def test_an_instruction_that_is_replaced_still_chooses(tmp_path):
+    options = {"where": "'block 2' in task", "drop": "language_instruction", "task": "stack"}
+    episodio.convert(save_episodes(tmp_path / "in"), tmp_path / "out", **options)
+    assert [(episode.length, episode.task) for episode in episodio.open(tmp_path / "out")] == [(9, "stack")]

@@ -135,6 +135,10 @@ def test_faults_in_a_function_are_named_and_never_skipped(dataset, rlds, tmp_pat
         episodio.write(failing, tmp_path / "out", skip_bad=True)
     with pytest.raises(DataError, match=r"episode 1: field x is float64\[1\] here, but float64\[5\]"):
         dataset.map(lambda episode: {"x": np.eye(episode.length)})[1]
+    with pytest.raises(UsageError, match="another split"):
+        dataset.map(lambda episode: episode | {"split": "test"})
+    with pytest.raises(DataError, match="field terminated denies"):
+        dataset.map(lambda episode: episode | {"ending": "truncated"})
     with pytest.raises(UsageError, match="returned None"):
         dataset.map(lambda episode: None)
     with pytest.raises(UsageError, match="in some episodes but not in the first"):

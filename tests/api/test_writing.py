@@ -51,6 +51,10 @@ def test_values_and_endings_are_exact(tmp_path):
         assert found.ending == ending
 
 
+def test_an_iterable_can_be_verified(tmp_path):
+    assert episodio.write([GOOD], tmp_path / "out", format="npz", verify=True).episodes == 1
+
+
 def test_steps_as_dicts_and_reused_buffers(tmp_path):
     def episodes():
         buffer = np.zeros((2, 1), ">f4")
@@ -121,6 +125,7 @@ def test_a_later_episode_that_differs_is_named_and_nothing_is_left(tmp_path, cha
         ([np.ones(3)], {}, "of type ndarray"),
         (GOOD, {}, "in a list"),
         ("folder", {}, "use convert"),
+        ([{**GOOD, "is_terminal": [0, 0], "ending": "terminated"}], {}, "field is_terminal denies"),
         ([GOOD], {"format": None}, "which format"),
         ([GOOD], {"format": "rdls"}, "Did you mean 'rlds'"),
         ([GOOD], {"fsp": 3}, "Did you mean 'fps'"),

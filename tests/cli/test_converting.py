@@ -42,3 +42,18 @@ def test_a_path_stays_one_string(tmp_path, format):
     texts = [node.value for node in ast.walk(ast.parse("\n".join(lines))) if isinstance(node, ast.Constant)]
     assert len(lines) == 2 and all(line.isprintable() for line in lines)
     assert any(text.startswith(path) for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("format", "environment", "size"),
+    [
+        ("rlds", "tfds", 2),  # Splits.
+        pytest.param("lerobot", "lerobot", 32, marks=pytest.mark.conformance),  # Steps.
+        pytest.param("lerobot-v2", "lerobot_v2", 32, marks=pytest.mark.conformance),
+        pytest.param("minari", "minari", 6, marks=pytest.mark.conformance),  # Episodes.
+    ],
+)
+def test_the_printed_lines_work_in_the_official_library(tmp_path, cli, oracle, format, environment, size):
+    flags = ("--to", format, "--fps", "10", "--keep", "action", "observation/joints", "reward", "language_instruction")
+    printed = cli("convert", save_episodes(tmp_path / "in"), "-o", tmp_path / "my data" / "robot", *flags).out
+    assert oracle(environment)("with_lines.size", [line.strip() for line in printed.splitlines()[-2:]]) == size

@@ -163,7 +163,7 @@ def _dataset_options(datasets: Sequence[Dataset]) -> dict[str, Any]:
 def _chosen_and_edited(views: Sequence[View], selection: Selection, edits: Edits, running: RunOptions) -> View:
     """Episodes are judged at their full length, and by their reward and task even if those are not to be written."""
     edited = edit_and_merge(views, edits)
-    judged = for_judging(views, edits, lacking_roles(edited.schema, selection))
+    judged = for_judging(views, edits, lacking_roles(for_judging(views, edits, ()).schema, selection))
     chosen = screen(select_by_number(replace(judged, notes=()), selection), running)
     if selection.where or selection.top:
         with start_workers(running) as workers:

@@ -83,7 +83,7 @@ class Episode(Mapping[str, np.ndarray]):
         same = {key: self._stored.columns[key] for key, array in self._arrays.items() if flat.get(key) is array}
         changed = given.updated(base.with_columns(same), {key: v for key, v in flat.items() if key not in same})
         in_order = {key: changed.columns[key] for key in (*base.columns, *flat) if key in changed.columns}
-        return replace(changed, columns=in_order)
+        return given.with_ending(replace(changed, columns=in_order), self._stored, self._schema)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # Mapping's would compare arrays, and raise.
 

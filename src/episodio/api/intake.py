@@ -60,9 +60,7 @@ class Intake:
         if self._short:
             episode = self._with_final_row(episode)
         given.require_steps(episode)
-        if episode.ending is model.Ending.UNKNOWN and not isinstance(item, Episode):
-            return replace(episode, ending=model.ending_from_flags(episode.columns, self.schema))
-        return episode
+        return episode if isinstance(item, Episode) else given.with_ending(episode, model.Episode({}), self.schema)
 
     def _agreed(
         self, specs: Mapping[str, Field], values: Mapping[str, Any], axes: int, whole_numbers: set[str]

@@ -10,7 +10,7 @@ from episodio.api.episode import Episode
 from episodio.model import episode as model
 from episodio.model.errors import EpisodioError, UsageError, blame
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import END_FLAGS, Schema
+from episodio.model.schema import Schema
 from episodio.model.view import Step, View
 from episodio.transforms import given
 from episodio.transforms.naming import take_roles
@@ -67,13 +67,6 @@ def _apply(function: _Function, schema: Schema, encoded: Sequence[str], stored: 
                 f"The function given to map() changes {key} in some episodes but not in the first, so its stored "
                 f"bytes were to be copied. Return episode[{key!r}].copy() for those that it leaves as they are."
             )
-    return _with_ending(result, stored, schema)
-
-
-def _with_ending(result: model.Episode, stored: model.Episode, schema: Schema) -> model.Episode:
-    """Where the user has changed the end flags and not named the ending, the flags decide."""
-    flags = [key for key in schema.with_role(*END_FLAGS) if key in result.columns]
-    if result.ending is not stored.ending or all(result.columns[key] is stored.columns[key] for key in flags):
-        return result
-    flagged = model.ending_from_flags(result.columns, schema)
-    return result if flagged is model.ending_from_flags(stored.columns, schema) else replace(result, ending=flagged)
+    if result.split != stored.split:
+        raise UsageError("map() cannot move an episode to another split. Give split= to convert or write.")
+    return result

@@ -24,8 +24,10 @@ def edit_and_merge(views: Sequence[View], edits: Edits) -> View:
 
 
 def for_judging(views: Sequence[View], edits: Edits, spared: Collection[Role]) -> View:
-    """The same episodes as `edit_and_merge` gives, at their full length, and with the `spared` roles' fields."""
-    views = _edit_fields(views, edits, spared)
+    """The episodes of `edit_and_merge` at full length, with their own instructions and the `spared` roles' fields."""
+    views = _edit_fields(views, replace(edits, task=None), spared)
+    if edits.task and _known(views).key_of(Role.TASK):
+        views = supplying.supply_task(views, "")
     return merge([fields.describe(view, replace(view.schema, fps=None)) for view in views])
 
 

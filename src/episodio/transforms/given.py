@@ -8,11 +8,11 @@ import numpy as np
 
 from episodio.codecs.text import normalised
 from episodio.model.columns import Column
-from episodio.model.episode import Ending, Episode
+from episodio.model.episode import Ending, Episode, ending_from_flags
 from episodio.model.errors import DataError, listing
 from episodio.model.limits import require_within
 from episodio.model.roles import conventional_role, infer_field, picture_layout
-from episodio.model.schema import TEXT, Field, Role, Schema, dtype_name
+from episodio.model.schema import END_FLAGS, TEXT, Field, Role, Schema, dtype_name
 
 _ATTRIBUTES, _METADATA, _STEPS = "attributes/", "episode_metadata/", "steps/"
 
@@ -100,6 +100,19 @@ def _ending(text: str) -> Ending:
     if text not in list(Ending):
         raise DataError(f"its ending is {text!r}. Choose from: {listing(Ending)}.")
     return Ending(text)
+
+
+def with_ending(episode: Episode, before: Episode, schema: Schema) -> Episode:
+    """End flags that the user has changed decide the ending. One that they have named has to agree with the flags."""
+    flags = {key: episode.columns[key] for key in schema.with_role(*END_FLAGS) if key in episode.columns}
+    if episode.ending is not before.ending:
+        key, flagged = schema.key_of(Role.TERMINAL), ending_from_flags(flags, schema)
+        if key in flags and (flagged is Ending.TERMINATED) != (episode.ending is Ending.TERMINATED):
+            raise DataError(f"its ending is {episode.ending}, which the last row of field {key} denies. Correct one.")
+    elif any(column is not before.columns.get(key) for key, column in flags.items()):
+        if (flagged := ending_from_flags(flags, schema)) is not ending_from_flags(before.columns, schema):
+            return replace(episode, ending=flagged)
+    return episode
 
 
 def require_steps(episode: Episode) -> None:
