@@ -191,3 +191,10 @@ def test_memory_does_not_grow_with_the_episodes(tmp_path):
             tracemalloc.stop()
 
     assert peak(48) < peak(4) + 8 * 2**20  # An episode is 1 MiB.
+
+
+def test_other_processes_read_the_spool_and_run_a_lambda(tmp_path):
+    episodio.write(logs(), tmp_path / "a", format="npz", engine="processes", workers=2)
+    negated = episodio.open(tmp_path / "a").map(lambda episode: episode | {"action": -episode["action"]})
+    episodio.write(negated, tmp_path / "b", engine="processes", workers=2)
+    assert episodio.open(tmp_path / "b")[1]["action"].tolist() == [[-1, 0], [-1, -0.5], [-1, -1]]

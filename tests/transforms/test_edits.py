@@ -133,7 +133,7 @@ def test_a_cast_rounds_floats_only(edit):
     assert (
         arrays(view.read(0))["observation/joints/velocity"] == SOURCE["observation/joints/velocity"].astype("f4")
     ).all()
-    assert {note.kind for note in view.notes} == {Kind.EDIT, Kind.INFO}
+    assert {note.kind for note in view.notes} == {Kind.EDIT}
 
 
 @pytest.mark.parametrize(
@@ -267,3 +267,8 @@ def test_edits_that_cannot_be_made(edit, options, message):
 def test_options_survive_being_parsed_again():
     edits = Edits(crop="4x4+0+0", resize=(2, 2), slice="a[0]", join="b=c+d", split="x=0.5,y=50%", swap_channels=True)
     assert replace(edits) == edits
+
+
+def test_a_cast_makes_episodes_of_unlike_types_alike(edit):
+    view = edit(*({"action": np.ones(2, dtype)} for dtype in ("f4", "f8", "i8")), cast="action=float32")
+    assert [arrays(episode)["action"].dtype for episode in view] == [np.float32] * 3

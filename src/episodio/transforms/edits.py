@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from episodio.model.edits import EVERY_CAMERA, Edits
 from episodio.model.errors import UsageError, unknown_name
-from episodio.model.notes import Kind
 from episodio.model.schema import Field, Role, Schema
 from episodio.model.view import View
 from episodio.transforms import fields, framing, pictures, supplying, values, vectors
@@ -128,8 +127,6 @@ def _with_next(schema: Schema, chosen: Mapping[str, T]) -> dict[str, T]:
 
 def _cast(view: View, dtypes: Mapping[str, str]) -> View:
     for key, dtype in _with_next(view.schema, dtypes).items():
-        if spec := view.schema.fields.get(key):
-            if not spec.is_numeric:
-                raise UsageError(f"--cast cannot change {key}: it is {spec}, not a fixed-size array of numbers.")
-            view = values.cast(view, key, dtype, Kind.EDIT)
+        if key in view.schema.fields:
+            view = values.cast_by_user(view, key, dtype)
     return view

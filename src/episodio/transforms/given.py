@@ -109,10 +109,11 @@ def with_ending(episode: Episode, before: Episode, schema: Schema) -> Episode:
         key, flagged = schema.key_of(Role.TERMINAL), ending_from_flags(flags, schema)
         if key in flags and (flagged is Ending.TERMINATED) != (episode.ending is Ending.TERMINATED):
             raise DataError(f"its ending is {episode.ending}, which the last row of field {key} denies. Correct one.")
-    elif any(column is not before.columns.get(key) for key, column in flags.items()):
-        if (flagged := ending_from_flags(flags, schema)) is not ending_from_flags(before.columns, schema):
-            return replace(episode, ending=flagged)
-    return episode
+        return episode
+    if all(column is before.columns.get(key) for key, column in flags.items()):
+        return episode
+    flagged = ending_from_flags(flags, schema)
+    return episode if flagged is ending_from_flags(before.columns, schema) else replace(episode, ending=flagged)
 
 
 def require_steps(episode: Episode) -> None:

@@ -27,6 +27,23 @@ def cast(view: View, key: str, dtype: str, kind: Kind = Kind.LOSS, why: str = ""
     return change_columns(view, {key: (spec.recomputed(dtype=dtype), partial(_cast_column, dtype))}, [note])
 
 
+def cast_by_user(view: View, key: str, dtype: str) -> View:
+    """It also brings back episodes that have another type than the first."""
+    spec = view.schema.fields[key]
+    if not spec.is_numeric:
+        raise UsageError(f"--cast cannot change {key}: it is {spec}, not a fixed-size array of numbers.")
+    schema = view.schema if spec.dtype == dtype else view.schema.with_fields({key: spec.recomputed(dtype=dtype)})
+    note = Note(Kind.EDIT, view.schema.origin_of(key), f"cast to {dtype}")
+    return view.then(Step(schema, partial(_cast_episode, key, dtype), [note], lenient=True))
+
+
+def _cast_episode(key: str, dtype: str, episode: Episode) -> Episode:
+    column = episode.columns.get(key)
+    if column is None or column.dtype in (dtype, object):
+        return episode
+    return episode.with_columns({key: _cast_column(dtype, column)})
+
+
 def holds_exactly(wide: str, narrow: str) -> bool:
     # NumPy calls int64 to float64 safe, though it rounds above 2**53.
     is_large_integer = narrow in ("int64", "uint64") and np.dtype(wide).kind == "f"
