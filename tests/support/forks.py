@@ -37,7 +37,7 @@ class Forks:
 def _child(request):
     import resource
 
-    from episodio.cli.main import main
+    from episodio.cli.main import command
 
     changes = count()
 
@@ -57,10 +57,13 @@ def _child(request):
     sys.dont_write_bytecode = True
     sys.addaudithook(strike)
     try:
-        status = main(request["arguments"])
+        sys.argv[1:] = request["arguments"]
+        status = command()
         print(f"\nchanges: {next(changes)}", file=sys.stderr)
     except KeyboardInterrupt:  # It arrived after the command had finished.
         status = 130
+    except SystemExit as stop:
+        status = stop.code
     except BaseException:
         traceback.print_exc()
         status = TRACEBACK

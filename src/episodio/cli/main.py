@@ -3,33 +3,63 @@
 import argparse
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
-from episodio.cli import checking, comparing, converting, describing, drop_ins, viewing
-from episodio.cli.process import tune_process
-from episodio.engine.progress import printable
+from episodio.cli import checking, comparing, completion, converting, describing, drop_ins, viewing
+from episodio.cli.process import hush_full_disk, tune_process
+from episodio.engine.progress import RED, coloured, printable
 from episodio.model.errors import EpisodioError, UsageError
 from episodio.model.limits import set_limits
 from episodio.model.parsing import parse_pairs
 from episodio.model.version import __version__
 from episodio.storage.remote import is_client_error
 
+_EXAMPLES = """examples:
+  episodio demo
+  episodio info bridge/
+  episodio convert bridge/ -o bridge-lerobot --to lerobot --fps 5
+
+`episodio COMMAND --help` has each command's flags."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, with a guess at what was meant, in place of the whole usage."""
+        from difflib import get_close_matches
+
+        if typed := re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message):
+            word, known = typed[1], re.findall(r"[\w.-]+", typed[2])
+        elif typed := re.match(r"unrecognized arguments:.*? (--[\w-]+)", message):
+            commands = [action.choices for action in self._actions if isinstance(action.choices, dict)]
+            parsers = [self, *(parser for choices in commands for parser in choices.values())]
+            word, known = typed[1], [flag for parser in parsers for flag in parser._option_string_actions]
+        close = get_close_matches(word, set(known) - {word}, n=1) if typed else []
+        guess = f" Did you mean {close[0]}?" if close else ""
+        self.exit(2, f"episodio: error: {printable(message)}.{guess} See `{self.prog} --help`.\n")
+
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="episodio", description="Convert, merge, reshard, index and check episodic datasets."
+    parser = _Parser(
+        prog="episodio",
+        description="Convert, merge, reshard, index and check episodic datasets.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"episodio {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for group in (converting, describing, comparing, checking, viewing, drop_ins):
         group.add_commands(commands)
+    completion.add_command(commands, parser)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit 0 is success, 1 a problem with the data, 2 wrong usage."""
-    options = vars(build_parser().parse_args(arguments))
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = vars(build_parser().parse_args(arguments or ["--help"]))
     try:
         set_limits(parse_pairs("--limit", options.pop("limits", None)))
         return options.pop("run")(**options) or 0
@@ -54,11 +84,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def command() -> int:
     """`main` as a process of its own."""
     tune_process()
+    hush_full_disk()
     status = main()
+    if status and "h5py" in sys.modules and "ray" not in sys.modules and "loky" not in sys.modules:
+        sys.stdout.flush()
+        os._exit(status)  # HDF5 crashes at exit if it was left with a file that it could not close.
     gc.freeze()  # Spares the collection at exit, which is a tenth of a short run.
     return status
 
 
 def _fail(message: str, status: int) -> int:
-    print(f"episodio: error: {printable(message)}", file=sys.stderr)
+    print(f"episodio: {coloured('error:', RED)} {printable(message)}", file=sys.stderr)
     return status

@@ -1,5 +1,7 @@
 """What a run says as it goes, all of it on stderr: a bar on a terminal, plain lines in a log."""
 
+import os
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -8,6 +10,8 @@ from contextlib import contextmanager
 from episodio.model.notes import Kind, Note
 
 _LINE_SECONDS = 10
+RED, YELLOW = 31, 33
+_NEEDS_ATTENTION = re.compile(r"\b(warning|loss|invented):")
 
 
 class Console:
@@ -18,12 +22,12 @@ class Console:
 
     def say(self, text: str) -> None:
         if not self.quiet:
-            print(printable(text), file=sys.stderr, flush=True)
+            _write(text)
 
     def tell(self, notes: Iterable[Note]) -> None:
         for note in notes:
             if not self.quiet or note.kind not in (Kind.INFO, Kind.EDIT):
-                print(printable(str(note)), file=sys.stderr, flush=True)
+                _write(str(note))
 
     @contextmanager
     def progress(self, verb: str, total: int | None, unit: str = "episodes") -> Iterator[Callable[[int], object]]:
@@ -54,6 +58,17 @@ class _Lines:
                 minutes, seconds = divmod(round((self._total - self._done) / rate), 60)
                 line += f", {minutes // 60}:{minutes % 60:02d}:{seconds:02d} left"
             self._console.say(line)
+
+
+def _write(text: str) -> None:
+    marked = _NEEDS_ATTENTION.sub(lambda match: coloured(match[0], YELLOW), printable(text))
+    print(marked + "\n", end="", file=sys.stderr, flush=True)
+
+
+def coloured(text: str, colour: int) -> str:
+    """For stderr, if it is a terminal and NO_COLOR is not set."""
+    is_wanted = sys.stderr.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM", "dumb") != "dumb"
+    return f"\033[{colour}m{text}\033[0m" if is_wanted else text
 
 
 def printable(text: str) -> str:
