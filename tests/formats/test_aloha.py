@@ -123,3 +123,10 @@ def test_a_damaged_file_is_named_and_can_be_skipped(recorded, tmp_path, number, 
         convert(recorded, tmp_path / "out")
     assert convert(recorded, tmp_path / "out", skip_bad=True).episodes == 3
     assert skipped(tmp_path / "out") == [number]
+
+
+def test_pixels_among_ordinary_jpegs_are_not_encoded_as_jpeg(tmp_path):
+    for number in range(3):
+        source = record(tmp_path / "aloha", number, compress=number < 2, true_colours=number < 2)
+    with pytest.raises(DataError, match=r"episode_2.hdf5.*not compressed"):
+        convert(source, tmp_path / "rlds", "rlds", jpeg_order="rgb")

@@ -269,3 +269,13 @@ def test_many_and_large_attributes_survive(tmp_path):
     attributes = load(tmp_path / "out.hdf5")[0].attributes
     assert (attributes["note 0"], attributes["note 39"]) == ("", "é" * 39)
     np.testing.assert_array_equal(attributes["weights"], np.arange(20_000.0))
+
+
+def test_a_changed_number_in_our_file_is_noticed(tmp_path):
+    convert(save(tmp_path / "a.hdf5", demos(0, 1, 2)), path := tmp_path / "ours.hdf5")
+    content = bytearray(path.read_bytes())
+    content[content.index(demo(1)["actions"].tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(DataError, match="episode 1"):
+        convert(path, tmp_path / "out", "npz")
+    assert convert(path, tmp_path / "out", "npz", skip_bad=True).episodes == 2

@@ -143,7 +143,7 @@ class EntryFile:
     def _add_attribute(self, entry: Entry) -> None:
         stored, held = self._type(entry.dtype)
         attribute = self._h5.h5a.create(self._group, entry.name.encode(), stored, self._space(entry.shape))
-        if prod(entry.shape):
+        if 0 not in entry.shape:
             attribute.write(self._values(entry), held)
 
     def _add_array(self, entry: Entry) -> None:
@@ -157,7 +157,7 @@ class EntryFile:
         parent, _, name = entry.name.rpartition("/")
         space = self._space(entry.shape)
         self._array = h5py.h5d.create(self._member(parent), name.encode(), stored, space, properties, self._utf8)
-        if not entry.rows and entry.dtype != _FILES and prod(entry.shape):
+        if not entry.rows and entry.dtype != _FILES and 0 not in entry.shape:
             self._array.write(h5py.h5s.ALL, h5py.h5s.ALL, self._values(entry), held)
 
     def _add_file(self, entry: Entry) -> None:

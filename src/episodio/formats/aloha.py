@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from episodio.codecs.frames import EncodedFrames
+from episodio.codecs.frames import EncodedFrames, can_copy
 from episodio.containers import hdf5
 from episodio.containers.hdf5_entries import Entry, EntryFile, column_entries, value_entry
 from episodio.formats.contract import fitting
@@ -91,9 +91,11 @@ class AlohaReader(Reader):
     def _column(self, key: str, dataset: Any) -> Column:
         """Compression is a choice made for each file, so this one may differ from the first."""
         spec = self._schema.fields.get(key)
-        if spec is None or not _is_compressed(key, dataset):
-            return groups.column_of(key, dataset)
-        return groups.StoredFiles(dataset).column(replace(spec, swapped=self._swapped))
+        if spec and _is_compressed(key, dataset):
+            return groups.StoredFiles(dataset).column(replace(spec, swapped=self._swapped))
+        if spec and can_copy(spec):  # A writer that expects to copy JPEGs would encode these pixels as JPEG.
+            raise DataError(f"field {key} is not compressed, as it is in other files. Convert the two kinds apart.")
+        return groups.column_of(key, dataset)
 
 
 def _contents(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
