@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test conformance cluster-test install-test lint constraints
+.PHONY: install demo test conformance cluster-test install-test lint bench bench-check constraints
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src
@@ -31,6 +31,10 @@ lint: .venv/developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ORIGINALS=FOLDER also races the five scripts that the drop-ins replace.
+bench bench-check: install .venv/developing
+	$(BIN)/python -m benchmark $(if $(filter bench-check,$@),--check) $(if $(ORIGINALS),--originals $(ORIGINALS))
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: $(BIN)/uv

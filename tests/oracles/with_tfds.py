@@ -14,7 +14,8 @@ def read(folder):
 
 
 def _episode(episode):
-    steps = next(iter(episode.pop("steps").batch(1 << 20)), {})
+    steps = episode.pop("steps")
+    steps = next(iter(steps.batch(max(1, sum(1 for _ in steps)))), {})
     return {**_flat(episode), **_flat(steps, "steps/")}
 
 

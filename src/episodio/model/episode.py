@@ -90,4 +90,6 @@ def require_schema(episode: Episode, schema: Schema) -> None:
 def _require_field(key: str, spec: Field, dtype: np.dtype, shape: tuple[int, ...]) -> None:
     if shape != spec.shape or (dtype != spec.dtype if spec.is_numeric else dtype_name(dtype) != spec.dtype):
         advice = "Give all frames one size with --resize" if spec.image else "Leave the field out with --drop"
+        if shape == spec.shape and spec.is_numeric:
+            advice = f"Give it one type with --cast {key}=DTYPE"
         raise DataError(f"field {key} is {Field(dtype_name(dtype), shape)} here, but {spec} in the dataset. {advice}.")
