@@ -32,9 +32,9 @@ def test_endings_come_from_either_key(tmp_path, without):
 @pytest.mark.parametrize("absent", ["discount", "is_terminal"])
 def test_a_key_that_some_files_lack_is_derived_and_reported(tmp_path, absent):
     save_dreamer(tmp_path / "in", (3,))
-    save_dreamer(tmp_path / "in", (4,), without=[absent], first=1)
+    save_dreamer(tmp_path / "in", (4, 4), without=[absent], first=1)
     (loss,) = episodio.convert(tmp_path / "in", tmp_path / "out").losses
-    assert loss.startswith(f"invented: {absent}: is absent") and loss.endswith("(in 1 episodes)")
+    assert loss.startswith(f"invented: {absent}: is absent") and loss.endswith("(in 2 episodes)")
     np.testing.assert_equal(arrays_of(tmp_path / "out")[1], make_dreamer_episode(1, 4, "terminated"))
 
 
@@ -72,7 +72,7 @@ def test_an_episode_that_starts_in_mid_file_is_refused(tmp_path):
 DAMAGE = {
     "cut": (lambda file: cut(file, 500), "cannot be read"),
     "emptied": (lambda file: cut(file, 0), "empty"),
-    "flipped": (lambda file: scribble(file, 300), "field image"),
+    "flipped": (lambda file: scribble(file, 150), "field image"),
     "pointer": (lambda file: file.write_bytes(LFS_POINTER), "git lfs pull"),
     "short column": (lambda file: resave(file, reward=np.zeros(1, np.float32)), "differ in length"),
     "lost column": (lambda file: resave(file, position=None), "position is missing"),

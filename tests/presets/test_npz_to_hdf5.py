@@ -76,11 +76,11 @@ def test_an_earlier_output_is_replaced_only_by_a_whole_one_and_nothing_else_is_t
     files = save_dreamer(tmp_path / "in")
     save_hdf5(tmp_path / "in/data.hdf5", drq_arrays([9]))
     save_hdf5(tmp_path / "in/other.hdf5", drq_arrays([8]))
-    scribble(files[2], 300)
+    scribble(files[2], 150)
     before = contents(tmp_path / "in")
     assert files[2].name in run(output="in", status=1).err
     assert contents(tmp_path / "in") == before
-    scribble(files[2], 300)
+    scribble(files[2], 150)
     before = contents(tmp_path / "in")
     run(output="in")
     assert episode_numbers(tmp_path / "in/data.hdf5") == [0, 1, 2]

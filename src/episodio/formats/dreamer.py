@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -49,6 +50,11 @@ class DreamerReader(NpzReader):
             raise DataError(_V3_REFUSAL)
         schema = schema_by_names(sample, [key for key, header in sample.headers.items() if not header.shape])
         return replace(schema, alignment=Alignment.ARRIVAL)
+
+    @classmethod
+    def form_of(cls, schema: Schema) -> Hashable:
+        fields = {key: spec for key, spec in schema.fields.items() if key not in ("discount", "is_terminal")}
+        return super().form_of(replace(schema, fields=fields))
 
     def episode_of(self, file: NpzFile) -> Episode:
         """Older and newer files mix, so each of `discount` and `is_terminal` stands in for the other."""

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -59,6 +59,11 @@ class NpzReader(Reader):
     def schema_of(cls, sample: NpzFile, manifest: Manifest | None) -> Schema: ...
 
     @classmethod
+    def form_of(cls, schema: Schema) -> Hashable:
+        """Equal for files that can be read as one dataset."""
+        return schema_form(schema)
+
+    @classmethod
     def files(cls, path: Path) -> list[Path]:
         return [file for folder in (path, *split_folders(path)) for file in files_in(folder, ".npz")]
 
@@ -88,7 +93,7 @@ class NpzReader(Reader):
             with blame(file):
                 return cls.schema_of(NpzFile(file), manifest)
 
-        schema, splits = prevailing(files, describe, schema_form if by_vote else None), split_folders(path)
+        schema, splits = prevailing(files, describe, cls.form_of if by_vote else None), split_folders(path)
         table = EpisodeTable.of(
             len(files),
             file=[relative_name(file, path) for file in files],
