@@ -82,6 +82,16 @@ def test_encoding_is_repeatable_and_silent(tmp_path, capfd, codec, size):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize("codec", ["av1", "h264"])
+@pytest.mark.parametrize("fps", [0.5, 30000 / 1001, 1000])
+def test_the_rate_is_constant_and_exact(tmp_path, codec, fps):
+    encode_video(tmp_path / "a.mp4", numbered_frames(range(5)), fps, Encoding(48, 64, codec))
+    copy_video(tmp_path / "b.mp4", [whole(tmp_path / "a.mp4")] * 2, fps)
+    for name, count in (("a.mp4", 5), ("b.mp4", 10)):
+        assert frame_times(tmp_path / name) == pytest.approx(np.arange(count) / fps)
+        assert Track.open(tmp_path / name).fps == pytest.approx(fps)
+
+
 def test_exact_video_is_exact(tmp_path):
     frames = np.random.default_rng(0).integers(0, 256, (5, 7, 9, 3), np.uint8)
     encode_video(tmp_path / "a.mp4", frames, 10, Encoding(7, 9, crf=None))

@@ -15,7 +15,8 @@ def _write_video(path, frames, fps=10, codec="libx264", pixel_format="yuv420p", 
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", format="mp4", container_options=container_options) as container:
         stream = container.add_stream(codec, fps, {name.replace("_", "-"): str(v) for name, v in options.items()})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pixel_format
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames[0].shape[:2], pixel_format
         for frame in frames:
             container.mux(
                 stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24" if frame.ndim == 3 else pixel_format))

@@ -25,6 +25,7 @@ class ParquetRows:
         self._metadata: Any = None
         with self._opened() as file:
             self._metadata, self.schema = file.metadata, file.schema_arrow
+        self.names: list[str] = self.schema.names
         self._starts = np.cumsum([0, *(self._metadata.row_group(n).num_rows for n in range(file.num_row_groups))])
 
     def __len__(self) -> int:
@@ -58,12 +59,12 @@ class ParquetRows:
 
     def group_with(self, name: str, row: int) -> tuple[int, Any]:
         """The first row of the group that holds `row`, and that group's column."""
-        if name not in self.schema.names:
+        if name not in self.names:
             raise DataError(f"the file has no column {name}. Leave the field out with --drop.")
         if not 0 <= row < len(self):
             raise DataError(f"the file has {len(self)} rows, and row {row} is wanted. Restore it from a good copy.")
         number, is_bulky = int(np.searchsorted(self._starts, row, "right")) - 1, name in self._bulky
-        names = [name] if is_bulky else [other for other in self.schema.names if other not in self._bulky]
+        names = [name] if is_bulky else [other for other in self.names if other not in self._bulky]
         table = self._groups.get((self.path, number, is_bulky and name), lambda: self.table(names, number))
         if len(table) != self._starts[number + 1] - self._starts[number]:
             raise DataError("a row group is shorter than the file's footer says. Restore the file from a good copy.")

@@ -187,6 +187,11 @@ def test_quantiles_are_those_of_the_whole_dataset(tmp_path, convert, to, options
         assert found == {"count": [len(rows)], **{name: pytest.approx(v.tolist()) for name, v in expected.items()}}
 
 
+def test_statistics_leave_out_nan(tmp_path, convert):
+    output, _ = convert(one_episode(tmp_path, action=np.array([[np.nan], [1], [np.inf], [3]])), fps=10)
+    assert statistics(output)["action"]["mean"] == files.episode_list(output)[0]["stats/action/q50"] == [2]
+
+
 def test_an_episode_of_many_windows_equals_one_of_a_single_window(tmp_path, convert, monkeypatch):
     source = save_episodes(tmp_path / "a")
     whole, _ = convert(source, fps=10, images="frames")

@@ -18,6 +18,7 @@ from episodio.model.errors import UsageError, blame, unknown_name
 DEFAULT_CRF = 30
 SMALLEST_AV1 = 32  # Some releases of SVT-AV1 kill the process on smaller frames.
 _SMALLEST_HEVC = 16
+_FASTEST = Fraction(240)  # SVT-AV1 refuses a higher rate. The times in the file do not depend on what it is told.
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
 _ALIASES = {"h265": "hevc", **{encoder: codec for codec, encoder in _ENCODERS.items()}}
 CODECS = tuple(_ENCODERS)
@@ -92,20 +93,32 @@ def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: flo
     is_exact, reformatter = encoding.crf is None, VideoReformatter()
     with _new_file(target) as container, ThreadPoolExecutor(1) as aside:
 
-        def encode(frame: Any) -> Any:
-            # x265 can leave its thread's x87 registers in use, and NumPy's next % there then gives NaN.
-            return aside.submit(stream.encode, frame).result() if encoding.codec == "hevc" else stream.encode(frame)
+        def encode(frame: Any) -> None:
+            try:
+                # x265 can leave its thread's x87 registers in use, and NumPy's next % there then gives NaN.
+                is_x265 = encoding.codec == "hevc"
+                packets = aside.submit(stream.encode, frame).result() if is_x265 else stream.encode(frame)
+            except av.FFmpegError as error:
+                size = f"{encoding.width}x{encoding.height}"
+                raise UsageError(
+                    f"{encoder} refuses frames of {size} ({error.strerror}). Choose another codec."
+                ) from None
+            for packet in packets:
+                packet.duration = 1
+                container.mux_one(packet)
 
         encoder = "libx264rgb" if is_exact else _ENCODERS[encoding.codec]
         stream = container.add_stream(encoder, frame_rate(fps), encoding.options)
-        stream.height, stream.width = encoding.height, encoding.width
-        stream.pix_fmt = "rgb24" if is_exact else encoding.pixel_format
+        context = stream.codec_context
+        context.time_base, context.framerate = 1 / frame_rate(fps), min(frame_rate(fps), _FASTEST)
+        context.height, context.width = encoding.height, encoding.width
+        context.pix_fmt = pixel_format = "rgb24" if is_exact else encoding.pixel_format
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
-            frame = reformatter.reformat(frame, format=stream.pix_fmt, threads=1)
+            frame = reformatter.reformat(frame, format=pixel_format, threads=1)
             frame.pts = number
-            container.mux(encode(frame))
-        container.mux(encode(None))
+            encode(frame)
+        encode(None)
 
 
 def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | None = None) -> None:

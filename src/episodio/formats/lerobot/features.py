@@ -53,7 +53,7 @@ def with_role(key: str, spec: Field) -> Field:
 
 def table_field(key: str, feature: Mapping[str, Any], rows: ParquetRows | None, recorded: Field | None) -> Field:
     dtype, shape = feature.get("dtype"), tuple(int(size) for size in feature.get("shape") or ())
-    if rows and key in rows.schema.names:
+    if rows and key in rows.names:
         dtype = element_dtype(rows.schema.field(key).type)
         with suppress(DataError), blame(rows.path):
             stored = to_numpy(rows.read(key, 0, 1)).shape[1:]

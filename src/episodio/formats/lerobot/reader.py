@@ -138,7 +138,7 @@ class BaseReader(Reader):
     ) -> dict[str, Field]:
         first, rows = self._first_sound(table)
         declared = self.info["features"] | {
-            name: {} for name in (rows.schema.names if rows else ()) if name not in self.info["features"]
+            name: {} for name in (rows.names if rows else ()) if name not in self.info["features"]
         }
         fields = {}
         for key, feature in declared.items():
@@ -209,7 +209,7 @@ class BaseReader(Reader):
             return EncodedFrames(partial(PictureFiles, self.path, rows, key, ref.start, ref.length), ref.length, spec)
         if key not in self._task_columns:
             return TableColumn(rows, key, ref.start, ref.length, spec)
-        if key == layout.TASK and "task_index" not in rows.schema.names:
+        if key == layout.TASK and "task_index" not in rows.names:
             return objects([ref.detail.task] * ref.length)
         numbers = TableColumn(rows, self._task_columns[key], ref.start, ref.length, Field("int64"))
         return Computed(numbers, partial(task_texts, self.tasks), (), object)
@@ -230,6 +230,6 @@ class BaseReader(Reader):
 
 
 def _timestamps(rows: ParquetRows, ref: EpisodeRef) -> np.ndarray | None:
-    if "timestamp" not in rows.schema.names or not ref.length:
+    if "timestamp" not in rows.names or not ref.length:
         return None
     return to_numpy(rows.read("timestamp", ref.start, ref.start + ref.length)).reshape(ref.length)

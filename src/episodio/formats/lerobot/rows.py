@@ -13,6 +13,8 @@ from episodio.model.schema import TEXT
 from episodio.model.statistics import Summary
 from episodio.storage.workspace import Workspace
 
+_VALUES_AT_ONCE = 1 << 17
+
 
 class Placed(NamedTuple):
     """An episode, in its part and in the dataset."""
@@ -44,14 +46,30 @@ def parts_of(episodes: Sequence[Placed]) -> list[str]:
 
 
 class FinishedRows:
-    """One assembly's episodes. `totals` sums up those that have been read."""
+    """One assembly's episodes."""
 
     def __init__(self, contents: Contents, features: Mapping[str, Any], work: Workspace) -> None:
         self._contents, self._work = contents, work
         self._order = [key for key, feature in features.items() if feature["dtype"] != "video"]
         numeric = {key: features[key] for key in self._order if features[key]["dtype"] not in ("image", TEXT)}
         # LeRobot keeps only the last axis of a matrix.
-        self.totals = {key: Summary(feature["shape"][-1]) for key, feature in numeric.items()}
+        self._totals = {key: Summary(feature["shape"][-1]) for key, feature in numeric.items()}
+        self._uncounted: list[dict[str, np.ndarray]] = []
+        self._uncounted_values = 0
+
+    def totals(self) -> dict[str, Summary]:
+        """Of the rows that have been read."""
+        for key, total in self._totals.items() if self._uncounted else ():
+            total.add(np.concatenate([numeric[key] for numeric in self._uncounted]))
+        self._uncounted, self._uncounted_values = [], 0
+        return self._totals
+
+    def _count(self, numeric: dict[str, np.ndarray]) -> None:
+        """Short episodes are added many at a time, since each addition has a fixed cost."""
+        self._uncounted.append(numeric)
+        self._uncounted_values += sum(values.size for values in numeric.values())
+        if self._uncounted_values > _VALUES_AT_ONCE:
+            self.totals()
 
     def episodes(self, placed: Sequence[Placed]) -> Iterator[tuple[Placed, dict[str, Any], Iterator[Any]]]:
         """Each with its entry and its tables. The entry has its statistics once the tables have been read."""
@@ -68,7 +86,7 @@ class FinishedRows:
         import pyarrow as pa
 
         numbers, start = range(*entry["blocks"]), 0
-        summaries = {key: Summary(total.dimensions) for key, total in self.totals.items()} if len(numbers) > 1 else {}
+        summaries = {key: Summary(total.dimensions) for key, total in self._totals.items()} if len(numbers) > 1 else {}
         found: dict[str, np.ndarray] = {}
         for block in map(blocks.get_batch, numbers):
             frames = np.arange(start, start + len(block), dtype=np.int64)
@@ -79,15 +97,16 @@ class FinishedRows:
                 "index": frames + episode.first_row,
                 **{key: episode.task_numbers[block[key].to_numpy()] for key in self._contents.task_columns},
             }
-            for key, total in self.totals.items():
-                values = (made[key] if key in made else to_numpy(block[key])).reshape(-1, total.dimensions)
-                total.add(values)
-                if summaries:
-                    summaries[key].add(values)
-                else:
-                    found[key] = statistics.of_values(values)
+            numeric = {
+                key: (made[key] if key in made else to_numpy(block[key])).reshape(-1, total.dimensions)
+                for key, total in self._totals.items()
+            }
+            self._count(numeric)
+            for key, summary in summaries.items():
+                summary.add(numeric[key])
+            found = {} if summaries else statistics.of_each(numeric)
             yield pa.table({key: made[key] if key in made else block[key] for key in self._order})
             start += len(block)
         found |= {key: statistics.of_summary(summary) for key, summary in summaries.items()}
         # LeRobot takes anything with "image" in its name for a camera, and refuses a vector's statistics under it.
-        entry["stats"] |= {k: statistics.named(table, episode.length) for k, table in found.items() if "image" not in k}
+        entry["stats"] |= {k: statistics.named(found[k], episode.length) for k in self._totals if "image" not in k}

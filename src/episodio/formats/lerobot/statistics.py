@@ -1,6 +1,6 @@
 """Statistics in LeRobot's shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,20 @@ def of_summary(summary: Summary) -> np.ndarray:
     return np.nan_to_num(np.concatenate([moments, summary.quantiles(_SHARES.tolist())]))
 
 
-def of_values(values: np.ndarray) -> np.ndarray:
-    """The same for rows in memory, many times as fast for a short episode."""
-    ordered = np.sort(values.astype(np.float64), axis=0)
-    if not np.abs(ordered[[0, -1]]).max() < 1e150:
+def of_each(features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For an episode in memory. Features of equal length are measured side by side, in one go."""
+    found = {}
+    for length in dict.fromkeys(map(len, features.values())):
+        alike = {key: values for key, values in features.items() if len(values) == length}
+        table, start = _of_values(np.concatenate(list(alike.values()), axis=1, dtype=np.float64)), 0
+        for key, values in alike.items():
+            found[key], start = table[:, start : start + values.shape[1]], start + values.shape[1]
+    return found
+
+
+def _of_values(values: np.ndarray) -> np.ndarray:
+    ordered = np.sort(values, axis=0)
+    if not np.abs(ordered[[0, -1]]).max() < 1e150:  # NaN, infinity, or squares that would overflow.
         return of_summary(Summary.of(values))
     ranks = _SHARES * (len(ordered) - 1)
     low, high = ordered[ranks.astype(int)], ordered[np.ceil(ranks).astype(int)]

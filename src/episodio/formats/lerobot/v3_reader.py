@@ -81,8 +81,8 @@ class LeRobotReader(BaseReader):
     def list_tasks(self) -> dict[int, str]:
         with blame(path := self.path / layout.TASKS_TABLE):
             rows = ParquetRows(path)
-            table = rows.table(rows.schema.names)
-            texts = table["task" if "task" in rows.schema.names else "__index_level_0__"].to_pylist()
+            table = rows.table(rows.names)
+            texts = table["task" if "task" in rows.names else "__index_level_0__"].to_pylist()
             return dict(zip(table["task_index"].to_pylist(), map(str, texts), strict=True))
 
     def is_missing_episodes(self, listed: int) -> bool:
@@ -92,7 +92,7 @@ class LeRobotReader(BaseReader):
         """The rows must be this episode's, and their neighbours another's."""
         start, stop = max(0, ref.start - 1), min(len(rows), ref.start + ref.length + 1)
         fits = ref.start + ref.length <= len(rows)
-        if fits and start < stop and "episode_index" in rows.schema.names:
+        if fits and start < stop and "episode_index" in rows.names:
             owned = to_numpy(rows.read("episode_index", start, stop)).ravel() == ref.detail.episode_index
             fits = np.array_equal(np.flatnonzero(owned) + start, np.arange(ref.length) + ref.start)
         if not fits:
@@ -139,7 +139,7 @@ def _read_columns(folder: Path) -> tuple[dict[str, list[Any]], dict[str, str | N
         with blame(file):
             rows = ParquetRows(file)
             require_within("episodes", count + len(rows))
-            table = rows.table([n for n in rows.schema.names if not n.startswith(("stats/", "__index_level_"))])
+            table = rows.table([n for n in rows.names if not n.startswith(("stats/", "__index_level_"))])
             for name in dict.fromkeys([*columns, *table.column_names]):
                 values = table[name].to_pylist() if name in table.column_names else [None] * len(table)
                 columns.setdefault(name, [None] * count).extend(values)

@@ -73,7 +73,7 @@ class BaseWriter(Writer):
 
     def save_totals(self, rows: FinishedRows, number: int, work: Workspace) -> dict[str, Any]:
         """Gives a data assembly's result."""
-        parts.write_json_part(work, f"totals-{number}", {key: total.to_json() for key, total in rows.totals.items()})
+        parts.write_json_part(work, f"totals-{number}", {key: total.to_json() for key, total in rows.totals().items()})
         return {"totals": f"totals-{number}"}
 
     def finish(self, receipts: list[Any], assembled: list[Any], work: Workspace) -> None:
