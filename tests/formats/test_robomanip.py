@@ -190,6 +190,6 @@ def test_a_damaged_recording_is_named_and_can_be_skipped(tmp_path, number, name,
 def test_both_current_forms_may_share_a_session(tmp_path, suffixes):
     for number, suffix in enumerate(suffixes):
         record(tmp_path / "in", number, suffix)
-    convert(tmp_path / "in", tmp_path / "out", "lerobot", fps=30, drop="front_depth_image")
+    convert(tmp_path / "in", tmp_path / "out", "lerobot", drop="front_depth_image")
     found = [frame_numbers(episode.columns["observation.images.front"]) for episode in load(tmp_path / "out")]
     assert found == [[0, 1, 2, 3], [64, 65, 66, 67]]

@@ -4,6 +4,7 @@ Making an entry compresses, and does not hold h5py's lock. Adding one is a few l
 of what h5py's own create_dataset does. Copying a finished group from another file is cheaper still.
 """
 
+import io
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from math import prod
@@ -62,15 +63,41 @@ def file_entries(name: str, count: int, payloads: Iterable[bytes]) -> Iterator[E
         yield Entry("file", rows=row, content=payload)
 
 
+class _QuietFile(io.FileIO):
+    """Keeps a failed write from HDF5, which crashes when it meets one while closing a dataset."""
+
+    failure: OSError | None = None
+
+    def write(self, content: Any) -> int:
+        rest = view = memoryview(content).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)  # Its frame holds HDF5's buffer.
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+    def require_written(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
 class EntryFile:
     """A new file. Its bytes depend on the entries alone."""
 
     def __init__(self, path: Path) -> None:
         import h5py
 
-        self._h5 = h5py
+        self._h5, self._target = h5py, _QuietFile(path, "w+")
         # The layout of HDF5 1.8 has checksums on its structure, small groups, and attributes of any size.
-        self._file = h5py.File(path, "w", locking=False, libver=("v108", "v108"))
+        self._file = h5py.File(self._target, "w", libver=("v108", "v108"))
         self._group: Any = self._file["/"].id
         self._members: dict[str, Any] = {}
         self._array: Any = None
@@ -87,7 +114,9 @@ class EntryFile:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with self._target:
+            self._file.close()
+        self._target.require_written()
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -101,12 +130,14 @@ class EntryFile:
                 self._add_file(entry)
             else:
                 self._start_group(entry.name)
+            self._target.require_written()
 
     def copy(self, source: BinaryIO, names: Iterable[str]) -> None:
         """Brings in groups of another HDF5 file under the same names. Chunks stay compressed."""
         with self._h5.File(source, "r") as file:
             for name in names:
                 self._h5.h5o.copy(file.id, name.encode(), self._file.id, name.encode())
+                self._target.require_written()
 
     def _timeless(self, kind: Any) -> Any:
         properties = self._h5.h5p.create(kind)
