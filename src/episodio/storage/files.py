@@ -41,7 +41,11 @@ def _listed(folder: Path) -> list[tuple[str, bool]]:
         with os.scandir(folder) as scan:
             return [(entry.name, entry.is_dir()) for entry in scan]
     system, key = address(folder)
-    found = {item["name"].rstrip("/"): item["type"] for item in retrying(folder, lambda: system.ls(key, detail=True))}
+    try:
+        items = retrying(folder, lambda: system.ls(key, detail=True))
+    except FileNotFoundError:  # SeaweedFS lists a folder for a while after its last object has gone.
+        return []
+    found = {item["name"].rstrip("/"): item["type"] for item in items}
     # Some tools mark a folder with an empty object of its own name.
     return [(name.rpartition("/")[2], kind == "directory") for name, kind in found.items() if name != key.rstrip("/")]
 
