@@ -89,10 +89,32 @@ def field_of(dataset: Any) -> Field:
     return Field(dtype_name(dataset.dtype), dataset.shape[1:])
 
 
-def blocked(dataset: Any) -> BlockedArray:
-    chunk_rows = dataset.chunks[0] if dataset.chunks else 1
-    dtype = array_dtype(dtype_name(dataset.dtype))
-    return BlockedArray(lambda start, stop: normalised(dataset[start:stop]), dataset.shape, dtype, chunk_rows)
+def blocked(dataset: Any, is_dense: bool = False) -> BlockedArray:
+    """`is_dense`: the format's writers store every chunk, so an absent one is damage and not fill values."""
+    chunks = dataset.chunks
+
+    def read(start: int, stop: int) -> np.ndarray:
+        values = dataset[start:stop]
+        if is_dense and chunks and values.dtype.kind in "biuf":
+            _require_chunks(dataset, start, values)
+        return normalised(values)
+
+    return BlockedArray(read, dataset.shape, array_dtype(dtype_name(dataset.dtype)), chunks[0] if chunks else 1)
+
+
+def _require_chunks(dataset: Any, start: int, values: np.ndarray) -> None:
+    """The index of chunks has no checksum, and HDF5 gives fill values for a chunk that it cannot find."""
+    corners = values[tuple(slice(None, None, step) for step in dataset.chunks)]
+    for corner in (np.argwhere(corners == dataset.fillvalue) * dataset.chunks).tolist():
+        corner[0] += start
+        try:
+            dataset.id.read_direct_chunk(tuple(corner))
+        except (OSError, RuntimeError, MemoryError):
+            if dataset.id.get_storage_size():  # One that was never written at all is a column of fill values.
+                problem = (
+                    f"the chunk at row {corner[0]} is lost or was never written. Restore the file from a good copy."
+                )
+                raise DataError(problem) from None
 
 
 class Tiling:

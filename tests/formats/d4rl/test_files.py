@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 from support.reading import LFS_POINTER, arrays_of, cut, scribble, skipped_episodes, view_of
@@ -25,6 +26,17 @@ def test_an_unflagged_tail_stays_apart_from_the_next_file(tmp_path):
     sources = [save_hdf5(tmp_path / f"{name}.hdf5", d4rl_arrays([5, 3], "O-")) for name in "ab"]
     episodio.merge(sources, tmp_path / "out.hdf5")
     assert np.flatnonzero(load_hdf5(tmp_path / "out.hdf5")["timeouts"]).tolist() == [4, 7, 12, 15]
+
+
+def test_an_absent_chunk_is_not_read_as_zeros(tmp_path, cli, arrays):
+    source, out = save_hdf5(tmp_path / "source.hdf5", arrays, chunk_rows=4), tmp_path / "out.hdf5"
+    with h5py.File(source, "a") as file:
+        file.create_dataset("infos/unused", (32,), np.float32, chunks=(4,))
+        goal = file.create_dataset("infos/goal", (32, 2), np.float32, chunks=(4, 1))
+        goal[:20], goal[24:], goal[20:24, 0] = 0, 1, 1
+    assert "episode 2, field infos/goal: the chunk at row 20" in cli("convert", source, "-o", out, status=1).err
+    cli("convert", source, "-o", out, "--skip-bad")
+    assert skipped_episodes(tmp_path / "out.hdf5.episodio.json") == [2]
 
 
 def test_ordinary_mess(tmp_path, arrays):

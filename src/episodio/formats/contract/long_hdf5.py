@@ -37,7 +37,7 @@ class LongHdf5Reader(Reader):
 
 def _array(dataset: Any, rows: int, counter: str) -> BlockedArray:
     """One of the wrong length fails when it is read, so that --drop can save the others."""
-    array = hdf5.blocked(dataset)
+    array = hdf5.blocked(dataset, is_dense=True)
 
     def refuse(start: int, stop: int) -> np.ndarray:
         raise DataError(f"it has {len(dataset)} rows, but {counter} has {rows}. Make the file again, or --drop it.")
