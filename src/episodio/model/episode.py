@@ -75,7 +75,7 @@ def require_equal_lengths(episode: Episode) -> None:
 def require_schema(episode: Episode, schema: Schema) -> None:
     for found, expected in ((episode.columns, schema.fields), (episode.attributes, schema.attributes)):
         for key in sorted(found.keys() ^ expected.keys()):
-            state = "is missing here" if key in expected else "is here but not in the first episode"
+            state = "is missing here" if key in expected else "is here but not in the other episodes"
             raise DataError(f"field {key} {state}. Choose the fields that all episodes have with --keep or --drop.")
     for key, spec in schema.fields.items():
         column = episode.columns[key]
