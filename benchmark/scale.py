@@ -1,0 +1,100 @@
+"""Time and peak memory as datasets grow: python -m benchmark.scale [CASE...]"""
+
+import shutil
+import sys
+from dataclasses import replace
+
+import h5py
+import numpy as np
+
+import episodio
+from benchmark.inputs import FPS, HOME, cached, repeated, rlds, robot_episodes
+from benchmark.timing import EPISODIO, Failure, timed
+from episodio.engine.discovery import open_dataset
+from episodio.engine.plan import make_plan
+from episodio.engine.run import run
+from episodio.formats.registry import writer_for
+from episodio.model.options import ReadOptions, RunOptions, WriteOptions
+from episodio.model.view import Step
+
+OUTPUT = HOME / "scale"
+
+
+def measure(label, *arguments):
+    result = timed(*EPISODIO, *arguments)
+    print(f"{label:58} {result.seconds:7.1f} s {result.megabytes:6.0f} MB", flush=True)
+    return result
+
+
+def convert(label, source, name, *flags):
+    return measure(label, "convert", source, "-o", OUTPUT / name, "--overwrite", *flags)
+
+
+def tenfold():
+    """RLDS with JPEG frames to LeRobot with AV1 video."""
+    for times in (1, 10):
+        source = cached(repeated, cached(rlds, 12), times, "rlds")
+        frames = episodio.info(source, progress=False)["steps"]
+        convert(f"RLDS to LeRobot, {frames} frames of 320x256", source, "tenfold", "--to", "lerobot", "--fps", FPS)
+
+
+def long_episode(folder, steps):
+    """RLDS with one episode of 640x480 JPEG frames, in which a clip of 100 repeats."""
+    video, clip = folder.with_name("clip-video"), folder.with_name("clip")
+    episodio.write(robot_episodes(1, 125, 640, 480), video, format="lerobot", fps=FPS, crf=20, overwrite=True)
+    episodio.convert(video, clip, to="rlds", overwrite=True)
+    view = open_dataset(clip, ReadOptions())
+
+    def loop(episode):
+        rows = np.append(np.arange(steps - 1) % (len(episode) - 1), len(episode) - 1)
+        return replace(episode, columns={key: column[rows] for key, column in episode.columns.items()})
+
+    view = view.then(Step(view.schema, loop, changes_length=True))
+    run(make_plan(view, writer_for("rlds")(folder, WriteOptions()), {}), RunOptions())
+
+
+def long():
+    source = cached(long_episode, 20_000)
+    megabytes = sum(file.stat().st_size for file in source.iterdir()) / 1e6
+    label = f"20,000 steps: RLDS (one {megabytes:.0f} MB record) to LeRobot"
+    convert(label, source, "long", "--to", "lerobot", "--video-codec", "h264")
+    video = OUTPUT / "long"
+    convert(
+        "20,000 steps: LeRobot to zarr at 96x96", video, "long.zarr", "--to", "diffusion-policy", "--resize", "96x96"
+    )
+    convert("20,000 steps: LeRobot v3.0 to v2.1", video, "long-v2", "--to", "lerobot-v2")
+    convert("20,000 steps: RLDS to RLDS, --max-steps 5000", source, "pieces", "--max-steps", 5000)
+
+
+def short_episodes(folder, episodes):
+    """D4RL with episodes of 2 to 6 steps."""
+    random = np.random.default_rng(0)
+    ends = np.cumsum(random.integers(2, 7, episodes))
+    terminals = np.zeros(ends[-1], bool)
+    terminals[ends - 1] = True
+    folder.mkdir()
+    with h5py.File(folder / "short.hdf5", "w") as file:
+        file["terminals"] = terminals
+        for name, shape in (("observations", (11,)), ("actions", (3,)), ("rewards", ())):
+            file[name] = random.random((len(terminals), *shape), np.float32)
+
+
+def many():
+    for episodes in (100_000, 1_000_000):
+        source = cached(short_episodes, episodes)
+        measure(f"{episodes:,} episodes: info", "info", source)
+        convert(f"{episodes:,} episodes: plan", source, "many", "--to", "rlds", "--dry-run")
+        measure(f"{episodes:,} episodes: index", "index", source, "-o", OUTPUT / "index.parquet", "--overwrite")
+        convert(f"{episodes:,} episodes: D4RL to RLDS", source, "many", "--to", "rlds")
+
+
+CASES = {"tenfold": tenfold, "long": long, "many": many}
+
+if __name__ == "__main__":
+    try:
+        for case in sys.argv[1:] or CASES:
+            CASES[case]()
+    except Failure as failure:
+        sys.exit(str(failure))
+    finally:
+        shutil.rmtree(OUTPUT, ignore_errors=True)
