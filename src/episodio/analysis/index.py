@@ -1,5 +1,6 @@
 """One row an episode."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -18,13 +19,9 @@ def build_index(view: View, workers: Workers, console: Console) -> dict[str, lis
     view.require_sound()
     facts = survey(view, partial(_facts, view.schema), workers, console, "indexing")
     table = view.table.columns
-    files: dict[tuple[int, str], str] = {}
-    places = list(zip(table["source"].tolist(), table["file"].tolist(), strict=True))
-    for position, place in enumerate(places):
-        if place not in files:
-            files[place] = str(view.sources[place[0]].reader.file_of(view.table[position]))
     columns = {name: [row[at] for row in facts] for at, name in enumerate(("length", "return", "ending", "task"))}
-    columns |= {"episode": list(range(len(view))), "source": [files[place] for place in places]}
+    del facts
+    columns |= {"episode": list(range(len(view))), "source": list(_files(view))}
     columns |= {name: table[name].tolist() for name in ("split", "name")}
     return {name: columns[name] for name in COLUMNS}
 
@@ -33,5 +30,13 @@ def _facts(schema: Schema, episode: Episode) -> tuple[int, float | None, str, st
     return len(episode), episode_return(episode, schema), episode.ending.value, episode_task(episode, schema)
 
 
-def as_rows(index: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(index, row, strict=True)) for row in zip(*index.values(), strict=True)]
+def _files(view: View) -> Iterator[str]:
+    place, file = None, ""
+    for position, here in enumerate(zip(view.table.columns["source"], view.table.columns["file"], strict=True)):
+        if here != place:
+            place, file = here, str(view.sources[here[0]].reader.file_of(view.table[position]))
+        yield file
+
+
+def as_rows(index: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    return (dict(zip(index, row, strict=True)) for row in zip(*index.values(), strict=True))

@@ -25,7 +25,7 @@ def save_index(index: dict[str, list[Any]], path: Path, view: View, overwrite: b
 
 
 def _valid_text(text: str) -> str:
-    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _write_csv(index: dict[str, list[Any]], path: Path) -> None:

@@ -40,6 +40,13 @@ def index(
     source: PathLike, output: PathLike | None = None, *, overwrite: bool = False, **options: Unpack[Describing]
 ) -> list[dict[str, Any]]:
     """One row an episode: its length, return, ending, split, task and source. `output` is a .parquet or .csv file."""
+    return list(as_rows(index_columns(source, output, overwrite=overwrite, **options)))
+
+
+def index_columns(
+    source: PathLike, output: PathLike | None = None, *, overwrite: bool = False, **options: Unpack[Describing]
+) -> dict[str, list[Any]]:
+    """The index by column, in a fifth of the memory."""
     require_known(options, Describing)
     if output is not None:
         require_index_path(locate(output))
@@ -48,7 +55,7 @@ def index(
         columns = build_index(view, workers, console)
     if output is not None:
         save_index(columns, locate(output), view, overwrite)
-    return as_rows(columns)
+    return columns
 
 
 def list_formats() -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import episodio
 from episodio.cli import flags
-from episodio.cli.output import show, show_json, show_table
+from episodio.cli.output import show, show_json, show_json_rows, show_table
 
 
 def add_commands(commands: Any) -> None:
@@ -36,13 +36,17 @@ def _info(as_json: bool, **options: Any) -> None:
 
 
 def _index(as_json: bool, **options: Any) -> None:
-    rows = episodio.index(**options)
+    from episodio.analysis.index import as_rows
+    from episodio.analysis.index_files import INDEX_VERSION
+    from episodio.api.describing import index_columns
+
+    columns = index_columns(**options)
     if as_json:
-        show_json({"index_version": 1, "episodes": rows})
+        show_json_rows({"index_version": INDEX_VERSION}, "episodes", as_rows(columns))
     elif "output" in options:
-        show(f"Wrote {len(rows)} rows to {options['output']}.")
-    elif rows:
-        show_table(list(rows[0]), (row.values() for row in rows))
+        show(f"Wrote {len(columns['episode'])} rows to {options['output']}.")
+    else:
+        show_table(list(columns), zip(*columns.values(), strict=True))
 
 
 def _formats(as_json: bool) -> None:

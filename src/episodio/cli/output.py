@@ -19,6 +19,14 @@ def show_json(value: Any) -> None:
     print(json.dumps(_finite(value), indent=2))
 
 
+def show_json_rows(head: dict[str, Any], key: str, rows: Iterable[Any]) -> None:
+    """One object, whose long list is printed a row at a time."""
+    print(json.dumps({**head, key: []}).removesuffix("]}"), end="")
+    for number, row in enumerate(rows):
+        print("," if number else "", json.dumps(_finite(row)), sep="\n  ", end="")
+    print("\n]}")
+
+
 def _finite(value: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(value, dict):
