@@ -1,5 +1,6 @@
 """Time and peak memory as datasets grow: python -m benchmark.scale [CASE...]"""
 
+import os
 import shutil
 import sys
 from dataclasses import replace
@@ -88,7 +89,33 @@ def many():
         convert(f"{episodes:,} episodes: D4RL to RLDS", source, "many", "--to", "rlds")
 
 
-CASES = {"tenfold": tenfold, "long": long, "many": many}
+def droid_like(folder):
+    """RLDS with two episodes of about 290 steps, and three 320x180 JPEG cameras."""
+    video = folder.with_name("droid-video")
+    episodes = (
+        episode | {"observation": {"left": frames, "right": frames[:, :, ::-1], "wrist": frames[::-1], "state": state}}
+        for episode in robot_episodes(2, 340, 320, 180)
+        for frames, state in [episode["observation"].values()]
+    )
+    episodio.write(episodes, video, format="lerobot", fps=15, video_codec="h264", crf=8, overwrite=True)
+    episodio.convert(video, folder, to="rlds", name="robot")
+
+
+def serial_share():
+    """Workers are processes here, so this process's CPU time is the part that more cores cannot share."""
+    costs = []
+    for times in (1, 1, 5):  # The first run pays for the imports.
+        source, before = cached(repeated, cached(droid_like), times, "rlds"), os.times()
+        options = {"fps": 15, "engine": "processes", "overwrite": True, "progress": False}
+        steps = episodio.convert(source, OUTPUT / "droid", to="lerobot", **options).steps
+        spent = np.subtract(os.times(), before)
+        costs.append((steps, spent[:2].sum(), spent[2:4].sum()))
+    steps, driver, workers = np.subtract(costs[2], costs[1])
+    print(f"{steps:.0f} more steps cost {workers:.1f} s of CPU in workers and {driver:.3f} s in the driver")
+    print(f"{steps / workers:.1f} steps a second a core; serial share {driver / (driver + workers):.3%}")
+
+
+CASES = {"tenfold": tenfold, "long": long, "many": many, "serial": serial_share}
 
 if __name__ == "__main__":
     try:
