@@ -48,22 +48,22 @@ def robot_episodes(count, steps=100, width=320, height=256):
 
 def lerobot(folder, episodes, steps=100):
     """LeRobot v3.0 with one 320x256 AV1 camera."""
-    episodio.write(robot_episodes(episodes, steps), folder, format="lerobot", fps=FPS)
+    episodio.write(robot_episodes(episodes, steps), folder, format="lerobot", progress=False, fps=FPS)
 
 
 def rlds(folder, episodes, steps=100):
     """RLDS with one 320x256 JPEG camera. Only lossy frames become JPEG, so these pass through fine video."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         video, fine = Path(scratch) / "video", {"video_codec": "h264", "crf": 8, "fps": FPS}
-        episodio.write(robot_episodes(episodes, steps), video, format="lerobot", **fine)
-        episodio.convert(video, folder, to="rlds", name="robot")
+        episodio.write(robot_episodes(episodes, steps), video, format="lerobot", progress=False, **fine)
+        episodio.convert(video, folder, to="rlds", name="robot", progress=False)
 
 
 def repeated(folder, source, times, format):
     """The episodes of `source` over and over. Frames are copied, so this is the quick way to a large dataset."""
     dataset = episodio.open(source)
     named = {"name": "robot"} if format == "rlds" else {}
-    episodio.convert(dataset[list(range(len(dataset))) * times], folder, to=format, **named)
+    episodio.convert(dataset[list(range(len(dataset))) * times], folder, to=format, progress=False, **named)
 
 
 def d4rl(folder, episodes):

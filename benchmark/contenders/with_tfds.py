@@ -1,0 +1,83 @@
+"""TensorFlow Datasets' reader and writer."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_datasets as tfds
+
+from benchmark.contenders import serve
+
+_LONGEST_EPISODE = 1000
+
+
+def read(source, *keys):
+    """Only the wanted fields are parsed, episodes are decoded in parallel, and each comes as one batch."""
+    wanted = {}
+    for key in keys:
+        group, _, name = key.rpartition("/")
+        (wanted.setdefault(group, {}) if group else wanted)[name] = True
+    episodes = tfds.builder_from_directory(source).as_dataset(
+        split="train",
+        decoders=tfds.decode.PartialDecoding({"steps": wanted}),
+        read_config=tfds.ReadConfig(try_autocache=False),
+    )
+    batches = episodes.map(
+        lambda episode: episode["steps"].batch(_LONGEST_EPISODE).get_single_element(), tf.data.AUTOTUNE
+    )
+    return sum(array.nbytes for batch in batches.prefetch(2).as_numpy_iterator() for array in tf.nest.flatten(batch))
+
+
+def write(output, reader):
+    """Takes episodes from lerobot's reader, which runs beside it in an environment of its own."""
+    vector = tfds.features.Tensor(shape=(7,), dtype=np.float32)
+    step = {
+        "observation": {"image": tfds.features.Image(shape=(256, 320, 3), encoding_format="jpeg"), "state": vector},
+        "action": vector,
+        "reward": np.float32,
+        "language_instruction": tfds.features.Text(),
+        **dict.fromkeys(("is_first", "is_last", "is_terminal"), np.bool_),
+    }
+    os.mkdir(output)
+    identity = tfds.core.DatasetIdentity("robot", tfds.core.Version("1.0.0"), output, "robot")
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
+    writer = tfds.core.SequentialWriter(tfds.core.DatasetInfo(builder=identity, features=features), 100)
+    writer.initialize_splits(["train"])
+    reader.stdin.write(b"\n")
+    reader.stdin.close()
+    while episode := pickle.load(reader.stdout):
+        length = episode["shape"][0]
+        steps = {
+            "observation": {
+                "image": np.frombuffer(episode["pixels"], np.uint8).reshape(episode["shape"]),
+                "state": np.float32(episode["observation.state"]),
+            },
+            "action": np.float32(episode["action"]),
+            "reward": np.float32(episode["next.reward"]).reshape(-1),
+            "language_instruction": [episode["task"]] * length,
+            "is_first": np.arange(length) == 0,
+            "is_last": np.arange(length) == length - 1,
+            "is_terminal": np.zeros(length, bool),
+        }
+        writer.add_examples({"train": [{"steps": steps}]})
+    writer.close_all()
+
+
+def _started_reader(python, source):
+    command = [python, "-m", "benchmark.contenders.with_lerobot", "send", source]
+    reader = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    pickle.load(reader.stdout)  # Its imports are done.
+    return reader
+
+
+if __name__ == "__main__":
+    # TFDS loads its parts on first use.
+    _ = tfds.builder_from_directory, tfds.core.SequentialWriter, tfds.features.Image, tf.constant(0)
+    if sys.argv[1] == "write":
+        with _started_reader(*sys.argv[3:]) as started:
+            serve({"write": lambda output, *_: write(output, started)})
+    else:
+        serve(globals())
