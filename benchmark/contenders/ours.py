@@ -20,8 +20,8 @@ def run(*arguments):
         sys.exit(status)
 
 
-def read(source, *keys):
-    return sum(episode[key].nbytes for episode in episodio.open(source) for key in keys)
+def read(source, key):
+    return sum(episode[key].nbytes for episode in episodio.open(source))
 
 
 if __name__ == "__main__":

@@ -11,24 +11,20 @@ import tensorflow_datasets as tfds
 
 from benchmark.contenders import serve
 
-_LONGEST_EPISODE = 1000
 
+def read(source, key):
+    """Each episode comes as one batch, only the wanted field is decoded, and episodes are read in parallel."""
 
-def read(source, *keys):
-    """Only the wanted fields are parsed, episodes are decoded in parallel, and each comes as one batch."""
-    wanted = {}
-    for key in keys:
-        group, _, name = key.rpartition("/")
-        (wanted.setdefault(group, {}) if group else wanted)[name] = True
+    def field(episode):
+        values = episode["steps"]
+        for name in key.split("/"):
+            values = values[name]
+        return tf.map_fn(tf.io.decode_jpeg, values, fn_output_signature=tf.uint8) if "image" in key else values
+
     episodes = tfds.builder_from_directory(source).as_dataset(
-        split="train",
-        decoders=tfds.decode.PartialDecoding({"steps": wanted}),
-        read_config=tfds.ReadConfig(try_autocache=False),
+        split="train", decoders={"steps": tfds.decode.SkipDecoding()}, read_config=tfds.ReadConfig(try_autocache=False)
     )
-    batches = episodes.map(
-        lambda episode: episode["steps"].batch(_LONGEST_EPISODE).get_single_element(), tf.data.AUTOTUNE
-    )
-    return sum(array.nbytes for batch in batches.prefetch(2).as_numpy_iterator() for array in tf.nest.flatten(batch))
+    return sum(batch.nbytes for batch in episodes.map(field, tf.data.AUTOTUNE).prefetch(2).as_numpy_iterator())
 
 
 def write(output, reader):

@@ -50,3 +50,14 @@ def test_the_limit_on_pixels(kind, monkeypatch):
 def test_a_picture_that_is_cut_short(kind):
     with pytest.raises(DataError, match="cut short"):
         images.decode(saved(kind)[:-30], 3)
+
+
+def test_frames_read_on_several_threads_keep_their_order_and_their_errors():
+    frames = np.random.default_rng(0).integers(0, 256, (7, 512, 512, 3), np.uint8)
+    files = [images.encode(frame, "png") for frame in frames]
+    column = EncodedFrames(lambda: files, 7, Field("uint8", (512, 512, 3), image="hwc", encoding="png"))
+    column.where = "episode 3"
+    assert np.array_equal(column[::-1].read_on(3), frames[::-1])
+    files[5] = images.encode(frames[5, :8], "png")
+    with pytest.raises(DataError, match="episode 3: frame 5 is 512x8"):
+        column.read_on(3)

@@ -1,13 +1,18 @@
 """One episode, as Python code sees it."""
 
+import multiprocessing
+import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from episodio.api.markup import html_table
+from episodio.codecs.frames import EncodedFrames
+from episodio.engine.resources import default_workers
 from episodio.model import episode as model
 from episodio.model.columns import Column
 from episodio.model.errors import unknown_name
@@ -109,9 +114,18 @@ def _read_only(values: Any) -> Any:
     """Readers share their buffers, and a change made in place would be lost or reach another episode."""
     if isinstance(values, str | np.generic):
         return values
-    array = np.asarray(values).view()
+    array = (values.read_on(_cores()) if isinstance(values, EncodedFrames) else np.asarray(values)).view()
     array.flags.writeable = False
     return array
+
+
+def _cores() -> int:
+    """One in a worker, of ours or of a loader's, since the other workers use the rest."""
+    is_worker = threading.current_thread() is not threading.main_thread() or multiprocessing.parent_process()
+    return 1 if is_worker else _machine_cores()
+
+
+_machine_cores = cache(default_workers)
 
 
 def _outline(column: Column) -> str:

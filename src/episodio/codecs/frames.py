@@ -1,6 +1,7 @@
 """A column of encoded pictures."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,8 @@ from episodio.codecs import images
 from episodio.model.columns import Column, LazyColumn
 from episodio.model.errors import DataError, blame
 from episodio.model.schema import Field
+
+_WORTH_A_THREAD = 1 << 20  # Decoded bytes.
 
 
 class EncodedFrames(LazyColumn):
@@ -46,9 +49,24 @@ class EncodedFrames(LazyColumn):
         return chosen
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        frames = np.empty((len(rows), *self.row_shape), self.dtype)
+        return self._fill(np.empty((len(rows), *self.row_shape), self.dtype))
+
+    def read_on(self, threads: int) -> np.ndarray:
+        """As np.asarray gives it. For use outside the pipeline, whose workers already fill the cores."""
+        frames = np.empty(self.shape, self.dtype)
+        parts = min(threads, len(self), frames.nbytes // _WORTH_A_THREAD)
+        if parts < 2:
+            return np.asarray(self)
+        with blame(self.where):
+            self._load()
+            with ThreadPoolExecutor(parts) as pool:
+                shares = [slice(first, None, parts) for first in range(parts)]
+                list(pool.map(lambda share: self.take(share)._fill(frames[share]), shares))
+        return frames
+
+    def _fill(self, frames: np.ndarray) -> np.ndarray:
         for position, pixels in enumerate(self.pictures()):
-            self._require_size(rows[position], pixels.shape[:2])
+            self._require_size(self.rows[position], pixels.shape[:2])
             frames[position] = pixels
         return frames
 

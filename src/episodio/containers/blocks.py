@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from episodio.model.columns import LazyColumn, pick
+from episodio.model.columns import LazyColumn, as_run, pick
 from episodio.model.limits import require_within
 from episodio.storage.handles import Recent
 
@@ -48,9 +48,11 @@ class BlockedArray:
         return self._read(start, int(rows.max()) + 1)[rows - start]
 
     def _from_blocks(self, rows: np.ndarray) -> np.ndarray:
+        if run := as_run(rows):
+            number, start = divmod(run.start, self.block_rows)
+            if start + len(rows) <= self.block_rows:
+                return self.block(number)[start : start + len(rows)]
         numbers, within = np.divmod(rows, self.block_rows)
-        if (numbers == numbers[0]).all():
-            return pick(self.block(int(numbers[0])), within)
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         for number in np.unique(numbers):
             wanted = numbers == number

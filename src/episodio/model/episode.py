@@ -10,7 +10,7 @@ import numpy as np
 from episodio.model.columns import Column
 from episodio.model.errors import DataError, listing
 from episodio.model.notes import Note
-from episodio.model.schema import Field, Role, Schema, dtype_name
+from episodio.model.schema import Field, Role, Schema, array_dtype, dtype_name
 
 DEFAULT_SPLIT = "train"
 
@@ -74,13 +74,15 @@ def require_equal_lengths(episode: Episode) -> None:
 
 def require_schema(episode: Episode, schema: Schema) -> None:
     for found, expected in ((episode.columns, schema.fields), (episode.attributes, schema.attributes)):
-        for key in sorted(found.keys() ^ expected.keys()):
+        if found.keys() != expected.keys():
+            key = min(found.keys() ^ expected.keys())
             state = "is missing here" if key in expected else "is here but not in the other episodes"
             raise DataError(f"field {key} {state}. Choose the fields that all episodes have with --keep or --drop.")
     for key, spec in schema.fields.items():
         column = episode.columns[key]
-        if not spec.is_ragged:
-            _require_field(key, spec, column.dtype, column.shape[1:])
+        shape = column.shape[1:]
+        if (shape != spec.shape or column.dtype != array_dtype(spec.dtype)) and not spec.is_ragged:
+            _require_field(key, spec, column.dtype, shape)
     for key, spec in schema.attributes.items():
         if not spec.is_ragged:
             value = np.asarray(episode.attributes[key])

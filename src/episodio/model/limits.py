@@ -5,6 +5,7 @@ They live in the environment, which every worker inherits.
 
 import os
 from collections.abc import Mapping
+from functools import cache
 
 from episodio.model.errors import DataError, unknown_name
 from episodio.model.parsing import parse_bytes
@@ -20,6 +21,7 @@ LIMITS = {
 }
 
 
+@cache
 def _variable(name: str) -> str:
     return f"EPISODIO_MAX_{name.upper()}"
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache
 from math import prod
 from typing import Any, Literal
 
@@ -126,5 +127,6 @@ def dtype_name(dtype: np.dtype) -> str:
     return TEXT if dtype.kind in "OSUT" else dtype.name
 
 
+@cache
 def array_dtype(name: str) -> np.dtype:
     return np.dtype(object if name == TEXT else name)

@@ -13,6 +13,8 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import ACTION_SIDE, END_FLAGS, TEXT, Alignment, Role, Schema
 from episodio.model.view import Step, View
 
+_SMALL_BYTES = 1 << 16  # Reading such a column whole costs less than slicing it lazily.
+
 
 def next_observations(schema: Schema) -> dict[str, str]:
     """For each observation that has one, the column that holds it one step later."""
@@ -77,7 +79,11 @@ def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
             continue
         if key in later:
             following = episode.columns[later[key]]
-            columns[key] = Chained(column, following[-1:])
+            if spec.is_numeric and not spec.image and spec.row_bytes * len(column) <= _SMALL_BYTES:
+                column, following = np.asarray(column), np.asarray(following)
+                columns[key] = np.concatenate([column, following[-1:]])
+            else:
+                columns[key] = Chained(column, following[-1:])
             if not _same_rows(column[1:], following[:-1]):
                 text = (
                     "differs from the next row's observation, and only its last row is kept (--rename it to keep all)"

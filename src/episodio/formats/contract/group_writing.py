@@ -62,6 +62,11 @@ class GroupWriter(Writer):
     def follows_encoding(self) -> bool:
         return True
 
+    @property
+    def holds_interpreter(self) -> bool:
+        """h5py never lets go of it, and without pictures there is little else to do."""
+        return not self.schema.cameras()
+
     def follow(self, receipts: Iterable[Any], work: Workspace) -> None:
         seen = []
         with work.output(self.file_name) as path, EntryFile(path) as file:

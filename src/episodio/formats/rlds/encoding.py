@@ -1,6 +1,6 @@
 """From columns to an Example's flat lists."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from math import prod
 from typing import Any
 
@@ -61,10 +61,12 @@ def _least_step_bytes(leaf: Leaf) -> int:
     return width * prod(size or 0 for size in leaf.shape)
 
 
-def _windows(leaf: Leaf, column: Any) -> Iterator[Any]:
+def _windows(leaf: Leaf, column: Any) -> Iterable[Any]:
     """Still lazy, so that encoded frames stay encoded."""
     rows = max(1, WINDOW_BYTES // prod(size or 1 for size in leaf.shape))
-    return (column[start : start + rows] for start in range(0, max(1, len(column)), rows))
+    if len(column) <= rows:
+        return [column]
+    return (column[start : start + rows] for start in range(0, len(column), rows))
 
 
 def _stored_size(kind: ListKind, values: Any) -> int:
@@ -72,9 +74,7 @@ def _stored_size(kind: ListKind, values: Any) -> int:
         return sum(len(value) + 2 + len(value).bit_length() // 7 for value in values)
     if kind == "float_list":
         return 4 * len(values)
-    return len(values) + int(
-        np.searchsorted(_VARINT_STEPS, np.asarray(values, np.int64).view(np.uint64), "right").sum()
-    )
+    return len(values) + int(_VARINT_STEPS.searchsorted(np.asarray(values, np.int64).view(np.uint64), "right").sum())
 
 
 def stored_lists(leaf: Leaf, value: Any) -> dict[str, tuple[ListKind, Any]]:

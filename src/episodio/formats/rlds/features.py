@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from episodio.model.errors import DataError
@@ -52,12 +53,12 @@ class Leaf:
     optional: bool = False
     node: dict[str, Any] = field(default_factory=dict, compare=False)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """In the Example."""
         return "/".join(part for part in self.path if isinstance(part, str))
 
-    @property
+    @cached_property
     def is_step(self) -> bool:
         return self.path[0] == "steps" and len(self.path) > 2 and isinstance(self.path[1], Repeat)
 
@@ -66,7 +67,7 @@ class Leaf:
         """In our schema."""
         return self.key.removeprefix("steps/") if self.is_step else self.key
 
-    @property
+    @cached_property
     def levels(self) -> tuple[int | None, ...]:
         """The lengths of the lists round one element, outermost first, the steps included."""
         return (*(part.length for part in self.path if isinstance(part, Repeat)), *self.frames)

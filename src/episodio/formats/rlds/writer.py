@@ -107,10 +107,10 @@ class RldsWriter(Writer):
 
     def _encoded(self, view: View, episodes: Iterator[Episode]) -> Iterator[bytes]:
         for position, episode in enumerate(episodes):
-            record = Record()
+            record, where = Record(), view.locate(position)
             for leaves, values in ((self._steps, episode.columns), (self._attributes, episode.attributes)):
                 for key, leaf in leaves.items():
-                    with blame(f"{view.locate(position)}, field {self.schema.origin_of(key)}"):
+                    with blame(f"{where}, field {self.schema.origin_of(key)}"):
                         record.add(leaf, values[key])
             yield record.serialise()
 
