@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import time
 from dataclasses import replace
 
 import h5py
@@ -101,15 +102,19 @@ def droid_like(folder):
     episodio.convert(video, folder, to="rlds", name="robot")
 
 
+def _cpu_seconds():
+    """Of this process, and of its finished children."""
+    return np.array([time.process_time(), sum(os.times()[2:4])])
+
+
 def serial_share():
     """Workers are processes here, so this process's CPU time is the part that more cores cannot share."""
     costs = []
-    for times in (1, 1, 5):  # The first run pays for the imports.
-        source, before = cached(repeated, cached(droid_like), times, "rlds"), os.times()
+    for times in (1, 1, 9):  # The first run pays for the imports.
+        source, before = cached(repeated, cached(droid_like), times, "rlds"), _cpu_seconds()
         options = {"fps": 15, "engine": "processes", "overwrite": True, "progress": False}
         steps = episodio.convert(source, OUTPUT / "droid", to="lerobot", **options).steps
-        spent = np.subtract(os.times(), before)
-        costs.append((steps, spent[:2].sum(), spent[2:4].sum()))
+        costs.append((steps, *(_cpu_seconds() - before)))
     steps, driver, workers = np.subtract(costs[2], costs[1])
     print(f"{steps:.0f} more steps cost {workers:.1f} s of CPU in workers and {driver:.3f} s in the driver")
     print(f"{steps / workers:.1f} steps a second a core; serial share {driver / (driver + workers):.3%}")
