@@ -2,14 +2,24 @@
 
 import sys
 from importlib import import_module
+from pkgutil import walk_packages
 
-import episodio
+import episodio.formats
 from benchmark.contenders import serve
 from episodio.cli.main import command
 
 # Episodio imports these on first use. Its peers do so before their clocks start.
 _LIBRARIES = {
-    "run": ("av", "cv2", "google.protobuf.descriptor_pb2", "h5py", "PIL.Image", "pyarrow.parquet", "simplejpeg"),
+    "run": (
+        "av",
+        "cv2",
+        "google.protobuf.descriptor_pb2",
+        "h5py",
+        "PIL.Image",
+        "pyarrow.compute",
+        "pyarrow.parquet",
+        "simplejpeg",
+    ),
     "read": ("google.protobuf.descriptor_pb2", "simplejpeg"),
 }
 
@@ -25,6 +35,7 @@ def read(source, key):
 
 
 if __name__ == "__main__":
-    for library in ("episodio.api.converting", *_LIBRARIES[sys.argv[1]]):
+    own = [module.name for module in walk_packages(episodio.formats.__path__, "episodio.formats.")]
+    for library in ("episodio.api.converting", *own, *_LIBRARIES[sys.argv[1]]):
         import_module(library)
     serve(globals())

@@ -9,6 +9,8 @@ from support.frames import numbered_frame
 
 from episodio import DataError
 from episodio.codecs import images
+from episodio.codecs.frames import EncodedFrames
+from episodio.model.schema import Field
 
 DEPTH = np.arange(48 * 64, dtype=np.float32).reshape(48, 64) % 1000 / 4
 
