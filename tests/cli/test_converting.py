@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import pytest
-from support.episodes import make_episode, save_episodes
+from support.episodes import make_episode, save_dreamer_episodes, save_episodes
 
 import episodio
 from episodio.cli.loading import loading_lines
@@ -24,6 +24,21 @@ def test_every_editing_flag_reaches_the_output(tmp_path, cli):
 @pytest.mark.parametrize(("arguments", "message"), [(["-o", "out"], "at least one source"), (["in"], "with -o")])
 def test_sources_and_output_are_needed(cli, arguments, message):
     assert message in cli("convert", *arguments, status=2).err
+
+
+@pytest.mark.parametrize(("name", "format"), [("out.zarr", "diffusion-policy"), ("OUT.H5", "robomimic")])
+def test_a_name_that_suggests_another_format_needs_to(tmp_path, cli, name, format):
+    arguments = "convert", save_episodes(tmp_path / "in"), "-o", tmp_path / name
+    assert format in cli(*arguments, status=2).err
+    assert not (tmp_path / name).exists()
+    assert "as npz" in cli(*arguments, "--to", "npz").out
+
+
+def test_rows_and_actions_are_told_apart(tmp_path, cli):
+    source = save_dreamer_episodes(tmp_path / "in")
+    rows = episodio.open(source)[0].length
+    assert f"Wrote 1 episode ({rows} rows)" in cli("convert", source, "-o", tmp_path / "out", "--episodes=0").out
+    assert f"{rows} ({rows - 1} actions, and" in cli("info", tmp_path / "out").out
 
 
 def test_the_printed_lines_load_the_result(tmp_path, cli):

@@ -14,8 +14,7 @@ from episodio.analysis.statistics import (
     trainer_fields,
 )
 from episodio.api.describing import inspecting
-from episodio.api.options import Reading, Running, require_known
-from episodio.api.selecting import Selecting
+from episodio.api.options import Inspecting, require_known
 from episodio.model.errors import DataError, UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.parsing import parse_names
@@ -23,16 +22,12 @@ from episodio.model.selection import Selection
 from episodio.storage.files import PathLike, has_suffix, locate
 
 
-class Checking(Reading, Running, Selecting, total=False):
-    pass
-
-
-def check(source: PathLike, *, strict: bool = False, **options: Unpack[Checking]) -> dict[str, Any]:
+def check(source: PathLike, *, strict: bool = False, **options: Unpack[Inspecting]) -> dict[str, Any]:
     """Reads every value, and lists damage and defects, as `episodio check --json` prints them.
 
     Damage is a finding, and is not raised. `ok` is false if there are errors, or with `strict`, any findings.
     """
-    require_known(options, Checking)
+    require_known(options, Inspecting)
     selection = Selection.among(options)
     format, episodes = None, 0
     try:
@@ -61,14 +56,14 @@ def stats(
     action: str | Sequence[str] = (),
     proprio: str | Sequence[str] = (),
     overwrite: bool = False,
-    **options: Unpack[Checking],
+    **options: Unpack[Inspecting],
 ) -> dict[str, Any]:
     """Mean, std, min, max and quantiles of each dimension, as `episodio stats --json` prints them.
 
     `keep` chooses the fields, and may name cameras. `output` is a .json file for OpenVLA and Octo, whose two vectors
     are made of the fields in `action` and `proprio`.
     """
-    require_known(options, Checking)
+    require_known(options, Inspecting)
     if output is None and (action or proprio):
         raise UsageError("--action and --proprio shape the statistics file, so they need -o FILE.json.")
     if output is not None and not has_suffix(locate(output), ".json"):

@@ -12,8 +12,7 @@ from episodio.analysis.diff.lineage import Lineage, lineage_of
 from episodio.analysis.diff.rules import Terms
 from episodio.analysis.selection import select
 from episodio.api.describing import inspecting
-from episodio.api.options import Reading, Running, require_known
-from episodio.api.selecting import Selecting
+from episodio.api.options import Inspecting, require_known
 from episodio.engine.discovery import open_sources
 from episodio.model.errors import UsageError, unknown_name
 from episodio.model.notes import Kind
@@ -25,10 +24,6 @@ from episodio.storage.files import PathLike, locate
 from episodio.transforms import fields
 
 
-class Comparing(Reading, Running, Selecting, total=False):
-    pass
-
-
 def diff(
     a: PathLike,
     b: PathLike,
@@ -36,14 +31,14 @@ def diff(
     drop: str | Sequence[str] = (),
     rename: Mapping[str, str] | Sequence[str] = (),
     tolerance: float = TOLERANCE,
-    **options: Unpack[Comparing],
+    **options: Unpack[Inspecting],
 ) -> dict[str, Any]:
     """Whether two datasets of any formats hold the same values, as `episodio diff --json` prints it.
 
     `equal` is the verdict, `differences` has the first ones, and `notes` says what could not be compared exactly.
     The reading and selection options are for `a`.
     """
-    require_known(options, Comparing)
+    require_known(options, Inspecting)
     if isinstance(tolerance, bool) or not (isinstance(tolerance, int | float) and 0 <= tolerance <= 255):
         raise UsageError(f"--tolerance takes a number of levels from 0 to 255, not {tolerance!r}.")
     selection = Selection.among(options)

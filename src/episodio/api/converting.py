@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
 from episodio.analysis.selection import lacking_roles, require_some, select_by_content, select_by_number
@@ -24,12 +25,14 @@ from episodio.model.errors import UsageError
 from episodio.model.options import ReadOptions, RunOptions, WriteOptions
 from episodio.model.selection import Selection
 from episodio.model.view import View
-from episodio.storage.files import PathLike, locate
+from episodio.storage.files import PathLike, has_suffix, locate
 from episodio.transforms.edits import edit_and_merge, for_judging
 from episodio.transforms.splitting import assign_splits
 
 Sources: TypeAlias = PathLike | Dataset | Iterable[PathLike | Dataset]
 Names: TypeAlias = str | Sequence[str]
+
+_FORMATS_BY_SUFFIX = {(".zarr", ".zip"): ("diffusion-policy",), (".hdf5", ".h5"): ("d4rl", "robomimic", "drq")}
 
 
 class Shaping(Running, total=False):
@@ -130,6 +133,7 @@ def convert_sources(
         if len(formats) > 1:
             raise UsageError(f"The sources have different formats ({', '.join(formats)}). Choose the target with --to.")
         writer = writer_for(formats[0])
+        _require_fitting_name(destination, formats[0])
     view = _chosen_and_edited(views, selection, edits, running)
     if edits.split:  # Before the cutting, so that no episode has pieces in two splits.
         view = assign_splits(view, edits.split, edits.seed or 0)
@@ -141,6 +145,16 @@ def convert_sources(
     if running.verify and not running.dry_run:
         verify(plan, running)
     return conversion
+
+
+def _require_fitting_name(destination: Path, kept_format: str) -> None:
+    """Whoever types `-o x.zarr` and forgets --to does not want a folder of npz files by that name."""
+    for suffixes, formats in _FORMATS_BY_SUFFIX.items():
+        if has_suffix(destination, *suffixes) and kept_format not in formats:
+            raise UsageError(
+                f"Without --to, the output has the source's format, {kept_format}, which the name {destination.name} "
+                f"does not suggest. Give --to {' or '.join(formats)}, or --to {kept_format} if that is what you want."
+            )
 
 
 def _view_of(dataset: Dataset, reading: ReadOptions) -> View:

@@ -16,12 +16,12 @@ from episodio.storage.files import PathLike, entries, locate
 _EPISODES, _SIDE = 12, 64
 
 
-def demo(folder: PathLike | None = None, *, progress: bool = True) -> Conversion:
+def demo(output: PathLike | None = None, *, progress: bool = True) -> Conversion:
     """Record a point chasing a goal as Dreamer episodes, convert them to RLDS, and compare the two.
 
-    Both datasets stay in `folder`, which is a new temporary one by default.
+    Both datasets stay in the folder `output`, which is a new temporary one by default.
     """
-    root = Path(tempfile.mkdtemp(prefix="episodio-demo-")) if folder is None else locate(folder)
+    root = Path(tempfile.mkdtemp(prefix="episodio-demo-")) if output is None else locate(output)
     if any(entries(root)) or root.is_file():
         raise UsageError(f"{root} is not empty. Give the demo a new folder.")
     console, source = Console(quiet=not progress), root / "dreamer"
@@ -30,13 +30,13 @@ def demo(folder: PathLike | None = None, *, progress: bool = True) -> Conversion
     for number, episode in enumerate(episodes):
         name = f"20000101T0000{number:02d}-{number:032x}-{len(episode['reward']) - 1}.npz"
         np.savez_compressed(source / name, **episode)  # type: ignore[arg-type]
-    output = root / "rlds" / "chase" / "1.0.0"
-    console.say(f"Recorded {_EPISODES} episodes. Now running: episodio convert {source} -o {output} --to rlds\n")
-    conversion = convert(source, output, to="rlds", progress=progress)
-    for recorded, read in zip(episodes, open_dataset(output, ReadOptions()), strict=True):
+    rlds = root / "rlds" / "chase" / "1.0.0"
+    console.say(f"Recorded {_EPISODES} episodes. Now running: episodio convert {source} -o {rlds} --to rlds\n")
+    conversion = convert(source, rlds, to="rlds", progress=progress)
+    for recorded, read in zip(episodes, open_dataset(rlds, ReadOptions()), strict=True):
         frames, actions = (np.asarray(read.columns[key]) for key in ("observation/image", "action"))
         if not (np.array_equal(frames, recorded["image"]) and np.array_equal(actions[:-1], recorded["action"][1:])):
-            raise DataError("the demo's output differs from its input. Please report this.", output)
+            raise DataError("the demo's output differs from its input. Please report this.", rlds)
     console.say("\nRead it back: every frame is equal, and each action now lies beside the frame that it was taken on.")
     return conversion
 

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from episodio.analysis.index import as_rows, build_index
 from episodio.analysis.index_files import require_index_path, save_index
 from episodio.analysis.summary import summarise
-from episodio.api.options import Reading, Running, require_known
+from episodio.api.options import Describing, require_known
 from episodio.engine.discovery import open_sources
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers, start_workers
@@ -15,10 +15,6 @@ from episodio.formats.registry import all_formats
 from episodio.model.options import ReadOptions, RunOptions
 from episodio.model.view import View
 from episodio.storage.files import PathLike, locate
-
-
-class Describing(Reading, Running, total=False):
-    pass
 
 
 @contextmanager

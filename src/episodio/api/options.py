@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from typing import Any, TypedDict
 
+from episodio.api.selecting import Selecting
 from episodio.model.errors import unknown_name
 
 
@@ -21,6 +22,14 @@ class Running(TypedDict, total=False):
     engine: str
     address: str | None
     executor: Executor | None
+
+
+class Describing(Reading, Running, total=False):
+    pass
+
+
+class Inspecting(Describing, Selecting, total=False):
+    pass
 
 
 def require_known(options: Mapping[str, Any], accepted: type) -> None:

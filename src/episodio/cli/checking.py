@@ -5,8 +5,7 @@ from typing import Any
 
 import episodio
 from episodio.cli import flags
-from episodio.cli.output import show, show_json, show_table
-from episodio.cli.selecting import add_selection_flags
+from episodio.cli.output import counted, show, show_json, show_table
 
 _COLUMNS = ("mean", "std", "min", "q01", "q50", "q99", "max")
 _MOST_DIMENSIONS = 64
@@ -21,16 +20,16 @@ def add_commands(commands: Any) -> None:
     stats = flags.add_command(
         commands, "stats", _stats, "compute normalisation statistics", "bridge/", "bridge/ -o statistics.json"
     )
-    several = {"action": "extend", "nargs": "+", "metavar": "FIELD"}
+    several = {**flags.SEVERAL, "metavar": "FIELD"}
     stats.add_argument("--keep", **several, help="only these fields, groups or patterns; cameras by channel")
     stats.add_argument("-o", "--output", metavar="FILE.json", help="save in the form that OpenVLA and Octo accept")
     stats.add_argument("--action", **several, help="the fields of the file's action, in order")
     stats.add_argument("--proprio", **several, help="the fields of the file's proprio, in order")
     stats.add_argument("--overwrite", action="store_true", help="replace FILE.json")
     for parser in (check, stats):
-        parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
+        flags.add_source(parser)
         flags.add_json_flag(parser)
-        add_selection_flags(parser)
+        flags.add_selection_flags(parser)
         flags.add_reading_flags(parser)
         flags.add_running_flags(parser)
 
@@ -46,18 +45,14 @@ def _check(as_json: bool, **options: Any) -> int:
                 show(f"{level}: {message}")
             if len(messages) > _MOST_FINDINGS:
                 show(f"... and {len(messages) - _MOST_FINDINGS} more, which --json lists")
-        episodes, errors, warnings = (_counted(result[f"{noun}s"], noun) for noun in ("episode", "error", "warning"))
+        episodes, errors, warnings = (counted(result[f"{noun}s"], noun) for noun in ("episode", "error", "warning"))
         show(f"Checked {episodes}: {errors}, {warnings}.")
     return int(not result["ok"])
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
 def _stats(as_json: bool, **options: Any) -> None:
     statistics = episodio.stats(**options)
-    size = f"{_counted(statistics['episodes'], 'episode')} ({_counted(statistics['steps'], 'step')})"
+    size = f"{counted(statistics['episodes'], 'episode')} ({counted(statistics['steps'], 'step')})"
     if as_json:
         show_json(statistics)
     elif "output" in options:

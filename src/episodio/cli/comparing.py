@@ -4,8 +4,7 @@ from typing import Any
 
 import episodio
 from episodio.cli import flags
-from episodio.cli.output import show, show_json
-from episodio.cli.selecting import add_selection_flags
+from episodio.cli.output import counted, show, show_json
 
 
 def add_commands(commands: Any) -> None:
@@ -19,12 +18,13 @@ def add_commands(commands: Any) -> None:
     )
     diff.add_argument("a", metavar="A", help="a dataset; the flags for reading and choosing episodes apply to it")
     diff.add_argument("b", metavar="B", help="the dataset that should equal it")
-    several = {"action": "extend", "nargs": "+"}
-    diff.add_argument("--drop", **several, metavar="FIELD", help="do not compare these fields, groups or patterns")
-    diff.add_argument("--rename", **several, metavar="IN_A=IN_B", help="say which fields belong together")
+    diff.add_argument(
+        "--drop", **flags.SEVERAL, metavar="FIELD", help="do not compare these fields, groups or patterns"
+    )
+    diff.add_argument("--rename", **flags.SEVERAL, metavar="IN_A=IN_B", help="say which fields belong together")
     diff.add_argument("--tolerance", type=float, metavar="LEVELS", help="for lossy frames (default: 10; 0 is exact)")
     flags.add_json_flag(diff)
-    add_selection_flags(diff)
+    flags.add_selection_flags(diff)
     flags.add_reading_flags(diff)
     flags.add_running_flags(diff)
 
@@ -38,12 +38,13 @@ def _diff(as_json: bool, **options: Any) -> int:
         show(f"note: {note}")
     for difference in result["differences"]:
         show(f"differs: {difference['message']}")
+    episodes = counted(result["episodes"], "episode")
     if result["equal"]:
         but = ", apart from the notes above" if result["notes"] else ""
-        show(f"Equal: {result['episodes']} episodes in {len(result['fields'])} fields{but}.")
+        show(f"Equal: {episodes} in {counted(len(result['fields']), 'field')}{but}.")
     elif result["differing_episodes"]:
         counts = ", ".join(f"{field} in {count}" for field, count in result["differing_by_field"].items())
-        show(f"Different: {result['differing_episodes']} of {result['episodes']} episodes compared ({counts}).")
+        show(f"Different: {result['differing_episodes']} of {episodes} compared ({counts}).")
     else:
-        show(f"Different, though what both have is equal in the {result['episodes']} episodes compared.")
+        show(f"Different, though what both have is equal in the {episodes} compared.")
     return int(not result["equal"])

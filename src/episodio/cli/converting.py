@@ -8,7 +8,6 @@ import episodio
 from episodio.cli import flags
 from episodio.cli.loading import loading_lines
 from episodio.cli.output import show, show_conversion, show_json
-from episodio.cli.selecting import add_selection_flags
 from episodio.model.options import IMAGE_STORAGES
 
 
@@ -29,7 +28,7 @@ def add_commands(commands: Any) -> None:
     for parser in (convert, merge):
         _add_conversion_flags(parser)
     demo = flags.add_command(commands, "demo", _demo, "run a conversion on generated data", "", "-o demo")
-    demo.add_argument("-o", "--output", dest="folder", metavar="FOLDER", help="default: a new temporary folder")
+    demo.add_argument("-o", "--output", metavar="FOLDER", help="default: a new temporary folder")
     flags.add_quiet_flag(demo)
 
 
@@ -40,7 +39,7 @@ def _add_conversion_flags(parser: Any) -> None:
     parser.add_argument("--recipe", metavar="FILE.toml", help="take options from a file; flags override it")
     flags.add_json_flag(parser)
     flags.add_reading_flags(parser)
-    add_selection_flags(parser)
+    flags.add_selection_flags(parser)
     _add_editing_flags(parser)
     write = parser.add_argument_group("writing").add_argument
     write("--shard-size", metavar="SIZE", help="episodes a shard, or bytes such as 200MB")
@@ -58,19 +57,18 @@ def _add_conversion_flags(parser: Any) -> None:
 
 def _add_editing_flags(parser: Any) -> None:
     edit = parser.add_argument_group("editing, in this order").add_argument
-    several = {"action": "extend", "nargs": "+"}
-    edit("--keep", **several, metavar="FIELD", help="keep only these fields, groups or patterns")
-    edit("--drop", **several, metavar="FIELD", help="leave these out")
+    edit("--keep", **flags.SEVERAL, metavar="FIELD", help="keep only these fields, groups or patterns")
+    edit("--drop", **flags.SEVERAL, metavar="FIELD", help="leave these out")
     edit("--crop", action="append", metavar="[CAMERA=]WxH[+X+Y]", help="cut out a box, by default at the centre")
     edit("--resize", action="append", metavar="[CAMERA=]WxH", help="resize every camera, or one")
     edit("--flip", action="append", metavar="[CAMERA=]WAY", help="horizontal, vertical or both")
     edit(
         "--swap-channels", action=_Cameras, nargs="*", metavar="CAMERA", help="exchange red and blue (default: in all)"
     )
-    edit("--slice", **several, metavar="SLICE", help="keep some elements: 'action[0:6]', 'gripper=state[6]'")
-    edit("--join", **several, metavar="NEW=A+B", help="lay fields side by side in one vector")
-    edit("--cast", **several, metavar="FIELD=DTYPE", help="change a type; only floats are ever rounded")
-    edit("--rename", **several, metavar="OLD=NEW", help="rename a field or a group")
+    edit("--slice", **flags.SEVERAL, metavar="SLICE", help="keep some elements: 'action[0:6]', 'gripper=state[6]'")
+    edit("--join", **flags.SEVERAL, metavar="NEW=A+B", help="lay fields side by side in one vector")
+    edit("--cast", **flags.SEVERAL, metavar="FIELD=DTYPE", help="change a type; only floats are ever rounded")
+    edit("--rename", **flags.SEVERAL, metavar="OLD=NEW", help="rename a field or a group")
     edit("--fps", type=float, metavar="RATE", help="the frame rate, where the source has none")
     edit("--task", metavar="TEXT", help="the instruction, for episodes that have none")
     edit("--dedupe", action="store_true", help="drop episodes that equal an earlier one")

@@ -4,7 +4,7 @@ from typing import Any
 
 import episodio
 from episodio.cli import flags
-from episodio.cli.output import show, show_json, show_json_rows, show_table
+from episodio.cli.output import counted, show, show_json, show_json_rows, show_table
 
 
 def add_commands(commands: Any) -> None:
@@ -13,7 +13,7 @@ def add_commands(commands: Any) -> None:
     index.add_argument("-o", "--output", metavar="FILE", help="save as .parquet or .csv")
     index.add_argument("--overwrite", action="store_true", help="replace FILE")
     for parser in (info, index):
-        parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
+        flags.add_source(parser)
         flags.add_json_flag(parser)
         flags.add_reading_flags(parser)
         flags.add_running_flags(parser)
@@ -25,6 +25,9 @@ def _info(as_json: bool, **options: Any) -> None:
     if as_json:
         return show_json(info)
     facts = {**info, "splits": ", ".join(f"{split} {count}" for split, count in info["splits"].items())}
+    if info["steps"] and info["alignment"] != "transitions":
+        actions = counted(info["steps"] - info["episodes"], "action")
+        facts["steps"] = f"{info['steps']} ({actions}, and each episode's final observation)"
     for name in ("path", "format", "episodes", "steps", "splits", "alignment", "fps"):
         if facts[name] not in (None, ""):
             show(f"{name:10} {facts[name]}")
@@ -44,7 +47,7 @@ def _index(as_json: bool, **options: Any) -> None:
     if as_json:
         show_json_rows({"index_version": INDEX_VERSION}, "episodes", as_rows(columns))
     elif "output" in options:
-        show(f"Wrote {len(columns['episode'])} rows to {options['output']}.")
+        show(f"Wrote {counted(len(columns['episode']), 'row')} to {options['output']}.")
     else:
         show_table(list(columns), zip(*columns.values(), strict=True))
 

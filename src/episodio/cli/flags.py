@@ -6,6 +6,8 @@ from typing import Any
 
 from episodio.model.options import BOUNDARY_RULES, CHANNEL_ORDERS, ENGINES, LAST_ROW_RULES
 
+SEVERAL = {"action": "extend", "nargs": "+"}
+
 
 def add_command(commands: Any, name: str, run: Callable[..., int | None], summary: str, *examples: str) -> Any:
     """`run` gets the flags as keyword arguments."""
@@ -21,6 +23,10 @@ def add_command(commands: Any, name: str, run: Callable[..., int | None], summar
     return parser
 
 
+def add_source(parser: Any) -> None:
+    parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
+
+
 def add_boundary_flags(group: Any) -> None:
     group.add_argument("--boundaries", choices=BOUNDARY_RULES, help="which D4RL flags end an episode (default: auto)")
     group.add_argument("--max-steps", type=int, metavar="N", help="cut D4RL episodes that are longer")
@@ -32,6 +38,14 @@ def add_reading_flags(parser: Any) -> None:
     add_boundary_flags(group)
     group.add_argument("--last-row", choices=LAST_ROW_RULES, help="whether an RLDS episode's last action is real")
     group.add_argument("--jpeg-order", choices=CHANNEL_ORDERS, help="the colour order inside an ALOHA source's JPEGs")
+
+
+def add_selection_flags(parser: Any) -> Any:
+    group = parser.add_argument_group("choosing episodes")
+    group.add_argument("--episodes", action="append", metavar="LIST", help="by number, such as 0:10,15")
+    group.add_argument("--where", metavar="TEST", help='by the index, such as "return > 100 and length < 500"')
+    group.add_argument("--top", metavar="SHARE", help="the best by return, such as 10%% or 50")
+    return group
 
 
 def add_running_flags(parser: Any, *worker_aliases: str) -> Any:

@@ -15,6 +15,10 @@ def show(text: str) -> None:
     print(printable(text))
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def show_json(value: Any) -> None:
     print(json.dumps(_finite(value), indent=2))
 
@@ -49,5 +53,6 @@ def _cell(value: Any) -> str:
 
 
 def show_conversion(conversion: "Conversion") -> None:
-    steps = "" if conversion.steps is None else f" ({conversion.steps} steps)"
-    show(f"Wrote {conversion.episodes} episodes{steps} to {conversion.output} as {conversion.format}.")
+    # Not "steps": Minari and Dreamer do not count the row of the final observation as one.
+    rows = "" if conversion.steps is None else f" ({counted(conversion.steps, 'row')})"
+    show(f"Wrote {counted(conversion.episodes, 'episode')}{rows} to {conversion.output} as {conversion.format}.")

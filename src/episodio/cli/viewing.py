@@ -6,7 +6,6 @@ from typing import Any
 import episodio
 from episodio.cli import flags
 from episodio.cli.output import show
-from episodio.cli.selecting import add_selection_flags
 
 
 def add_commands(commands: Any) -> None:
@@ -20,6 +19,9 @@ def add_commands(commands: Any) -> None:
     )
     report.add_argument("-o", "--output", metavar="FILE", required=True, help="the .html page")
     report.add_argument("--max-size", metavar="SIZE", help="what the page may weigh (default: 15MB)")
+    report.add_argument(
+        "--no-check", dest="check", action="store_false", help="list no findings, and decode only what is played"
+    )
     preview = flags.add_command(
         commands,
         "preview",
@@ -31,9 +33,10 @@ def add_commands(commands: Any) -> None:
     preview.add_argument("-o", "--output", metavar="FILE", required=True, help="a .gif, an .mp4 or a .png")
     preview.add_argument("--fps", type=float, help="steps a second (default: the dataset's rate, or 10)")
     for parser in (report, preview):
-        parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
+        flags.add_source(parser)
         parser.add_argument("--overwrite", action="store_true", help="replace FILE")
-        add_selection_flags(parser).description = "Which episodes are played. By default, a few from first to last."
+        choosing = flags.add_selection_flags(parser)
+        choosing.description = "Which episodes are played. By default, a few from first to last."
         flags.add_reading_flags(parser)
         flags.add_running_flags(parser)
 

@@ -17,16 +17,20 @@ from episodio.model.view import View
 _EPISODES_BY_DEFAULT = 8
 
 
-def build_report(view: View, selection: Selection, max_size: int, workers: Workers, console: Console) -> bytes:
+def build_report(
+    view: View, selection: Selection, max_size: int, is_checked: bool, workers: Workers, console: Console
+) -> bytes:
     """The page describes every episode. The selection says which of them it can play."""
     select_by_number(view, selection)  # A mistyped number is refused before the dataset is read.
-    overview, unfit = build_overview(view, workers, console)
+    overview, unfit = build_overview(view, is_checked, workers, console)
     chosen = choose_episodes(view, selection, unfit, _EPISODES_BY_DEFAULT, workers, console)
     notes = [
         Note(Kind.WARNING, "", f"episode {at} is damaged or empty, and is not played") for at in chosen if at in unfit
     ]
     if errors := sum(finding["severity"] == "error" for finding in overview["findings"]):
         notes.append(Note(Kind.WARNING, "", f"the dataset has errors; the page lists {errors}"))
+    if not is_checked:  # The findings would have held them.
+        notes += [note for note in view.notes if note.kind not in (Kind.INFO, Kind.EDIT)]
     blocks = data_block("overview", overview)
     room = max_size - len(render_page(blocks))
     if room < 0:

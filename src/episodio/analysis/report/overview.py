@@ -32,9 +32,9 @@ class _Row(NamedTuple):
     task: str = ""
 
 
-def build_overview(view: View, workers: Workers, console: Console) -> tuple[dict[str, Any], set[int]]:
+def build_overview(view: View, is_checked: bool, workers: Workers, console: Console) -> tuple[dict[str, Any], set[int]]:
     """The page's data, and the episodes that are empty, or whose rewards and actions cannot be read."""
-    findings = check_view(view, workers, console)
+    findings = check_view(view, workers, console) if is_checked else []
     rows = survey_positions(view, _row, workers, console, "indexing")
     damaged = {at for finding in findings if finding.kind == "damage" for at in finding.episodes}
     unread = [at for at, row in enumerate(rows) if row.length is None and at not in damaged]
@@ -56,6 +56,7 @@ def build_overview(view: View, workers: Workers, console: Console) -> tuple[dict
         "fields": [_field_cells(key, spec, "") for key, spec in schema.fields.items()]
         + [_field_cells(key, spec, "one an episode") for key, spec in schema.attributes.items()],
         "unplotted": listing(crowded_out(schema)),
+        "checked": is_checked,
         "findings": listed,
         "ranges": _action_ranges(view.select([at for at in range(len(view)) if at not in unfit]), workers, console),
         "episodes": {

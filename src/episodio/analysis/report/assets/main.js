@@ -66,7 +66,7 @@ async function start() {
   showShares("Endings", episodes.ending);
   byId("ranges").hidden = !dataset.ranges.length;
   dataset.ranges.forEach(showRanges);
-  showFindings(dataset.findings, table);
+  showFindings(dataset, table);
   showSchema(dataset);
   if (playable.length) await player.load(playable[0]);
   document.body.dataset.ready = "true";

@@ -8,7 +8,7 @@ const ALIGNMENTS = {
     "Each row holds an observation and the action that led to it. The first row's action and reward are fillers.",
 };
 
-function showHeader({ name, path, format, fps, episodes, findings }) {
+function showHeader({ name, path, format, fps, episodes, checked, findings }) {
   document.title = `${name} · dataset report`;
   byId("name").textContent = name;
   byId("path").textContent = path;
@@ -17,7 +17,8 @@ function showHeader({ name, path, format, fps, episodes, findings }) {
   const tasks = new Set(episodes.task.filter(Boolean)).size;
   const [errors, warnings] = ["error", "warning"].map((kind) => findings.filter((f) => f.severity === kind).length);
   const verdict = [errors && plural(errors, "error"), warnings && plural(warnings, "warning")].filter(Boolean);
-  const verdictClass = errors ? "error" : warnings ? "warning" : "good";
+  if (!checked) verdict.unshift("Not run");
+  const verdictClass = errors ? "error" : verdict.length ? "warning" : "good";
   const totals = {
     Episodes: formatCount(episodes.episode.length),
     [episodes.length.includes(null) ? "Readable steps" : "Steps"]: formatCount(steps),
@@ -76,7 +77,7 @@ function showRanges({ key, names, dimensions, ...statistics }) {
   byId("ranges").append(element("div", {}, element("h3", {}, title), list));
 }
 
-function showFindings(findings, table) {
+function showFindings({ checked, findings }, table) {
   const item = (className, label, ...content) =>
     element("li", {}, element("span", { className: `badge ${className}` }, label), element("div", {}, ...content));
   for (const { severity, text, episodes } of findings) {
@@ -87,7 +88,8 @@ function showFindings(findings, table) {
       .map((part, at) => (at % 2 ? element("code", {}, part) : part));
     byId("finding-list").append(item(severity, severity, ...parts, " ", episodes.length ? link : ""));
   }
-  if (!findings.length) byId("finding-list").append(item("good", "passed", "The check found nothing wrong."));
+  if (!checked) byId("finding-list").append(item("warning", "not run", "This page was made with --no-check."));
+  else if (!findings.length) byId("finding-list").append(item("good", "passed", "The check found nothing wrong."));
 }
 
 function showSchema({ fields, alignment }) {
