@@ -150,6 +150,11 @@ def test_a_missing_camera_does_not_hide_the_other_fields(lerobot):
     assert [episodes for *_, episodes in findings(lerobot, episodes=0)].count([0]) == 2
 
 
+def test_a_camera_without_files_is_one_finding(lerobot):
+    shutil.rmtree(next(lerobot.rglob("observation.images.wrist")))
+    assert findings(lerobot) == [("error", "damage", "observation.images.wrist", [0, 1, 2, 3, 4, 5])]
+
+
 def test_stale_lerobot_statistics(tmp_path):
     output = tmp_path / "lerobot"
     episodio.convert(save_episodes(tmp_path / "a"), output, to="lerobot", fps=10, images="frames", progress=False)

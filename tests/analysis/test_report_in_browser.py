@@ -144,6 +144,12 @@ def test_the_overview(visit, report):
     expect(page.locator("#fields tr", has_text="observation/depth")).to_contain_text("uint16(48, 64, 1)observation")
 
 
+def test_a_page_without_the_check_does_not_claim_to_have_passed(visit, source, tmp_path):
+    page = visit(report_on(source, tmp_path, check=False))
+    expect(page.locator("#totals")).to_contain_text("Not run")
+    expect(page.locator("#finding-list li")).to_have_text(["not runThis page was made with --no-check."])
+
+
 def test_histogram_bins_hold_every_value(visit, report):
     page = visit(report)
     for values in ([5], [0.25, 0.25], [1, 2, 2, 9], [-0.31, 0.07, 1e3], [1e-9, 3e-9], list(range(1000))):

@@ -76,6 +76,8 @@ def check_view(view: View, workers: Workers, console: Console, is_whole: bool = 
         seen.widen(some.bounds)
         for defect, numbers in some.defects.values():
             seen.note(defect, numbers)
+    lacking = {defect.field for defect, _ in seen.defects.values() if defect.kind == "damage" and defect.field}
+    findings = [finding for finding in findings if finding.field not in lacking]  # Its warning would repeat the error.
     findings += [_finding(defect, numbers) for defect, numbers in seen.defects.values()]
     findings += [*_repeats(view, seen.digests), *_constant_actions(view, seen)]
     if is_whole and not any(finding.kind == "damage" for finding in findings):
@@ -113,8 +115,10 @@ def _look_at(view: View) -> _Seen:
 
 
 def _as_defect(view: View, position: int, error: DataError) -> Defect:
-    """Damage is told once for each file that has it."""
+    """Damage is told once for each file that has it, and missing files once for each field."""
     where = error.where or view.locate(position)
+    if "file is missing" in error.problem and (named := re.search(r", episode \d+, field (.*)$", where)):
+        return Defect("error", "damage", named[1], error.problem, f"{where}: {error.problem}")
     file = re.sub(r", episode \d+(, field .*)?$", "", where)
     return Defect("error", "damage", "", f"{file}: {error.problem}", f"{where}: {error.problem}")
 

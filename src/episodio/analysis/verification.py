@@ -4,6 +4,7 @@ from episodio.analysis.diff.datasets import compare, match_episodes
 from episodio.analysis.diff.frames import TOLERANCE
 from episodio.analysis.diff.lineage import lineage_of
 from episodio.analysis.diff.rules import Terms
+from episodio.analysis.wording import counted
 from episodio.engine.discovery import open_dataset
 from episodio.engine.plan import Plan
 from episodio.engine.progress import Console
@@ -30,6 +31,8 @@ def verify(plan: Plan, options: RunOptions) -> None:
         lines = "".join(f"\n  {difference['message']}" for difference in result["differences"])
         advice = "The output is kept for inspection. Do not use it, and keep the source."
         raise DataError(f"--verify found that the source (A) and this output (B) differ:{lines}\n{advice}", output)
-    console.say(f"verified: {result['episodes']} episodes and {len(result['fields'])} fields agree with the source")
+    size = f"{counted(result['episodes'], 'episode')} and {counted(len(result['fields']), 'field')}"
+    legend = ". Notes, where A is the source and B the output:" if result["notes"] else ""
+    console.say(f"verified: {size} agree with the source{legend}")
     for note in result["notes"]:
         console.say(f"  {note}")

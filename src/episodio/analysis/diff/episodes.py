@@ -85,10 +85,8 @@ class _Side:
 def compare_episodes(rules: Rules, schemas: tuple[Schema, Schema], ours: Episode, theirs: Episode) -> Findings:
     found, sides = Findings(), (_Side(ours, schemas[0]), _Side(theirs, schemas[1]))
     a, b = sides
-    kept_filler = {a.alignment, b.alignment} == {Alignment.FINAL_ROW, Alignment.TRANSITIONS} and len(ours) == len(
-        theirs
-    )
-    kept_filler &= rules.may_keep_filler
+    one_has_filler = {a.alignment, b.alignment} == {Alignment.FINAL_ROW, Alignment.TRANSITIONS}
+    kept_filler = rules.may_keep_filler and one_has_filler and len(ours) == len(theirs)
     if kept_filler or (rules.is_row_by_row and a.alignment is b.alignment):
         a.alignment = b.alignment = Alignment.TRANSITIONS
     if kept_filler:
@@ -175,7 +173,8 @@ def _judge(rule: Rule, name: str, left: Column, right: Column, found: Findings) 
     elif outcome.rounding:
         found.remark(name, f"equal after rounding ({types}); the largest error is", outcome.rounding)
     elif outcome.frame_error is not None:
-        text = f"lossy frames agree within the tolerance of {rule.tolerance:g} levels; the largest error is"
+        text = f"lossy frames agree within the tolerance of {rule.tolerance:g} levels"
+        text += "; averaged over 8x8 blocks, the worst frame is off by"
         found.remark(name, text, max(outcome.frame_error, 0.001))
         if outcome.is_too_still:
             found.remark(name, "too little moves for a shift by one frame to show")
