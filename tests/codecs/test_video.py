@@ -1,3 +1,4 @@
+import os
 from functools import partial
 
 import numpy as np
@@ -112,3 +113,10 @@ def test_a_truncated_video_is_an_error(tmp_path, style, flags, lost):
     path.write_bytes(path.read_bytes()[: -lost if flags != "0" else -lost - 300])
     with pytest.raises(DataError):
         np.asarray(column_of(path, 40))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_getscheduler"), reason="needs Linux's scheduling calls")
+def test_encoding_av1_leaves_the_callers_scheduling_alone(tmp_path):
+    before = os.sched_getscheduler(0)
+    encode_video(tmp_path / "clip.mp4", np.zeros((2, 64, 64, 3), np.uint8), 10, Encoding(64, 64, "av1"))
+    assert os.sched_getscheduler(0) == before

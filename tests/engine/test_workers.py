@@ -98,6 +98,15 @@ def test_threads_give_way_to_processes_when_the_lock_idles_the_cores(monkeypatch
         assert dict(pool.map(jobs()))[7] != os.getpid()
 
 
+def test_work_that_is_known_to_keep_the_lock_starts_in_processes():
+    with workers.start_workers(RunOptions(workers=2)) as pool:
+        pool.expect_lock()
+        assert dict(pool.map([(0, os.getpid)]))[0] != os.getpid()
+    with workers.start_workers(RunOptions(workers=2, engine="threads")) as pool:
+        pool.expect_lock()
+        assert dict(pool.map([(0, os.getpid)]))[0] == os.getpid()
+
+
 ORPHANING = """
 import os, time
 from functools import partial

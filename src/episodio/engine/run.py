@@ -31,6 +31,7 @@ from episodio.storage.remote import forget_listings, is_remote
 from episodio.storage.workspace import OUTPUT, Workspace
 
 _WORTH_KEEPING = 1_000_000_000  # Bytes of finished work.
+_WORTH_PROCESSES = 2000  # Episodes, which must make up for the half second that processes take to start.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> 
     view, writer = plan.view, plan.writer
     sizes = _sizes(view, writer, workers, console)
     results, work = [], Workspace(staging.path)
+    if writer.holds_interpreter and len(view) >= _WORTH_PROCESSES:
+        workers.expect_lock()
     with console.progress("converting", len(view)) as advance:
 
         def encoded() -> Iterator[Any]:

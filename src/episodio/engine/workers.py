@@ -35,7 +35,7 @@ class Workers:
         self._local_count = options.workers or default_workers()
         self._owned: list[Executor] = []
         self._threads = self._processes = None
-        self._may_switch = False
+        self._may_switch = self._expects_lock = False
         if options.executor is not None:
             self._executor = options.executor
             self._fixed_count = options.workers or getattr(options.executor, "_max_workers", None)
@@ -55,6 +55,10 @@ class Workers:
     def _start_processes(self) -> None:
         self._processes = self._use(executors.process_pool(self._local_count))
 
+    def expect_lock(self) -> None:
+        """Spares the local engine its trial: the tasks from now on are known to keep the interpreter's lock."""
+        self._expects_lock = True
+
     @property
     def count(self) -> int:
         is_cluster = isinstance(self._executor, executors.RayExecutor)
@@ -66,6 +70,8 @@ class Workers:
         trial, count, counted_at = (time.monotonic(), time.process_time()), self.count, time.monotonic()
         try:
             for key, task in tasks:
+                if self._expects_lock:
+                    self._switch_to_processes(task)
                 if time.monotonic() - counted_at > _TRIAL_SECONDS:
                     self._consider_processes(task, *trial)
                     count, counted_at = self.count, time.monotonic()  # A cluster may grow.
@@ -82,7 +88,11 @@ class Workers:
 
     def _consider_processes(self, task: Callable[[], Any], wall: float, cpu: float) -> None:
         busy_cores = (time.process_time() - cpu) / (time.monotonic() - wall)
-        if self._may_switch and 0.85 < busy_cores < 0.6 * self._local_count:
+        if 0.85 < busy_cores < 0.6 * self._local_count:
+            self._switch_to_processes(task)
+
+    def _switch_to_processes(self, task: Callable[[], Any]) -> None:
+        if self._may_switch:
             self._may_switch = False
             try:
                 pickle.dumps(task)

@@ -57,6 +57,14 @@ class VideoFrames(LazyColumn):
                 frames[position] = pixels.reshape(self.row_shape)
         return frames
 
+    def prefer_keyframes(self, positions: np.ndarray) -> np.ndarray:
+        """For a sample: a position just after a keyframe gives way to it, which decodes in half the time."""
+        with blame(self.where):
+            track, start, _ = self._locate()
+        earlier = np.maximum(positions - 1, 0)
+        is_key = track.packets["is_key"][track.packet_of[start + self.rows[np.stack([earlier, positions])]]]
+        return np.where(is_key[0] & ~is_key[1] & ~np.isin(earlier, positions), earlier, positions)
+
     def copyable_span(self) -> Span | None:
         """The chosen rows as packets that can be copied, if they are one run with clean cuts."""
         with blame(self.where):

@@ -84,6 +84,20 @@ def _new_file(target: Path | BinaryIO) -> Iterator[Any]:
         yield container
 
 
+@contextmanager
+def _keeping_priority() -> Iterator[None]:
+    """Under root, SVT-AV1 leaves its caller a real-time thread, which then starves the rest of the machine."""
+    if not hasattr(os, "sched_getscheduler"):
+        yield
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    try:
+        yield
+    finally:
+        if os.sched_getscheduler(0) != policy:
+            os.sched_setscheduler(0, policy, priority)
+
+
 def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: float, encoding: Encoding) -> None:
     """`frames` are uint8 RGB, channels last."""
     import av
@@ -97,7 +111,8 @@ def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: flo
             try:
                 # x265 can leave its thread's x87 registers in use, and NumPy's next % there then gives NaN.
                 is_x265 = encoding.codec == "hevc"
-                packets = aside.submit(stream.encode, frame).result() if is_x265 else stream.encode(frame)
+                with _keeping_priority():
+                    packets = aside.submit(stream.encode, frame).result() if is_x265 else stream.encode(frame)
             except av.FFmpegError as error:
                 size = f"{encoding.width}x{encoding.height}"
                 raise UsageError(

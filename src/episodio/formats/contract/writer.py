@@ -89,6 +89,11 @@ class Writer(ABC):
         return []
 
     @property
+    def holds_interpreter(self) -> bool:
+        """Whether `encode` is known to keep the interpreter's lock, so that threads would only take turns."""
+        return False
+
+    @property
     def follows_encoding(self) -> bool:
         """Whether `follow` takes the place of `assemblies`, so that no core idles while one file is put together."""
         return False

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from episodio.codecs.video.column import VideoFrames
 from episodio.model.columns import Column, windows
 from episodio.model.statistics import Summary
 
@@ -66,7 +67,10 @@ class PixelSample:
 
     def see_some(self, column: Column) -> None:
         """For frames that are copied, and so decoded for this alone."""
-        for window in windows(column[_spread(len(column), column.shape[1:3])]):
+        positions = _spread(len(column), column.shape[1:3])
+        if isinstance(column, VideoFrames):
+            positions = column.prefer_keyframes(positions)
+        for window in windows(column[positions]):
             self.see(window)
 
 
