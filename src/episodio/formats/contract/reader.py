@@ -48,7 +48,12 @@ class Reader(ABC):
         return self.path / ref.file if ref.file else self.path
 
     def source_files(self) -> list[Path]:
-        return self.files(self.path)
+        files = self.files(self.path)
+        if not any(file.name.lower().endswith((".hdf5", ".h5", ".hdf")) for file in files):
+            return files
+        from episodio.containers.hdf5_links import linked_files
+
+        return [*files, *linked_files(files)]
 
     def require_complete(self) -> None:  # noqa: B027
         """Raises if files that the metadata lists are missing. Such a dataset can be described, but not read."""
