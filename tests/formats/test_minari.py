@@ -59,6 +59,20 @@ def test_a_missing_final_observation_is_invented_aloud(tmp_path):
     assert episodes[2].columns["infos/language_instruction"][0] == task(2)
 
 
+def test_a_flag_in_mid_episode_is_kept_with_a_warning(cli, tmp_path):
+    rows = np.arange(8)
+    with h5py.File(source := tmp_path / "door.hdf5", "w") as file:
+        file.update(observations=rows[:, None] * 1.0, actions=rows[:, None] * 1.0, rewards=rows * 1.0)
+        file.update(terminals=rows % 4 == 3, timeouts=rows == 6)
+    flags = "--to=minari", "--boundaries=terminals"
+    said = cli("convert", source, "-o", tmp_path / "kept", *flags, "-q").err
+    assert "warning: timeouts: is set before the last step" in said and "warning: terminals" not in said
+    assert "before the last" not in cli("convert", source, "-o", tmp_path / "mended", *flags, "--drop=timeouts").err
+    for name, expected in (("kept", [0, 0, 1, 0]), ("mended", [0, 0, 0, 0])):
+        with h5py.File(tmp_path / name / "data/main_data.hdf5") as file:
+            assert file["episode_1/truncations"][:].tolist() == expected
+
+
 def test_bytes_do_not_depend_on_workers(tmp_path):
     source = save_episodes(tmp_path / "npz")
     for workers in (1, 3):

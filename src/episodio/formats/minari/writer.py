@@ -2,6 +2,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Field, Role
 from episodio.model.table import EpisodeRef
-from episodio.model.view import View
+from episodio.model.view import Step, View
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields, flags
 
@@ -47,6 +48,8 @@ class MinariWriter(GroupWriter):
         view = with_final_row(view)
         for role in (Role.TERMINAL, Role.TIMEOUT):
             view = flags.ensure_flag(view, role, _NAMES[role])
+        ends = {key: view.schema.origin_of(key) for key in view.schema.with_role(Role.TERMINAL, Role.TIMEOUT)}
+        view = view.then(Step(view.schema, partial(_remark_early_ends, ends)))
         view = _named(view)
         roots = {key.partition("/")[0] for key in view.schema.fields}
         for role, root in _SPACES.items():
@@ -100,6 +103,15 @@ class MinariWriter(GroupWriter):
             "action_space": spaces.serialised("actions", self.schema.fields),
         }
         work.write(f"data/{METADATA}", json.dumps(metadata, default=_as_json))
+
+
+def _remark_early_ends(origins: dict[str, str], episode: Episode) -> Episode:
+    """D4RL's door and antmaze files set flags that end nothing."""
+    for key, origin in origins.items():
+        if np.asarray(episode.columns[key])[1:-1].any():
+            text = "is set before the last step, which trainers may take for an end (--drop sets it from the endings)"
+            episode = episode.remarking(Note(Kind.WARNING, origin, text))
+    return episode
 
 
 def _named(view: View) -> View:
