@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -85,26 +84,17 @@ def test_a_worker_that_keeps_dying_is_an_error(tmp_path):
     assert caught.value.may_pass
 
 
-def test_threads_give_way_to_processes_when_the_lock_idles_the_cores(monkeypatch):
-    monkeypatch.setattr(workers, "_TRIAL_SECONDS", 0)
-    monkeypatch.setattr(workers.time, "process_time", time.monotonic)  # Exactly one core is busy.
-
-    def jobs():
-        for number in range(8):
-            time.sleep(0.05)
-            yield number, os.getpid
-
-    with workers.start_workers(RunOptions(workers=2)) as pool:
-        assert dict(pool.map(jobs()))[7] != os.getpid()
+@pytest.mark.parametrize(("count", "stays"), [(2, True), (5, False)])
+def test_a_longer_job_on_many_workers_goes_over_to_processes(monkeypatch, count, stays):
+    monkeypatch.setattr(workers, "_TRIAL_SECONDS", -1)
+    with workers.start_workers(RunOptions(workers=count)) as pool:
+        assert (dict(pool.map([(0, os.getpid)]))[0] == os.getpid()) is stays
 
 
-def test_work_that_is_known_to_keep_the_lock_starts_in_processes():
+def test_a_closure_stays_in_this_process():
     with workers.start_workers(RunOptions(workers=2)) as pool:
         pool.expect_lock()
-        assert dict(pool.map([(0, os.getpid)]))[0] != os.getpid()
-    with workers.start_workers(RunOptions(workers=2, engine="threads")) as pool:
-        pool.expect_lock()
-        assert dict(pool.map([(0, os.getpid)]))[0] == os.getpid()
+        assert list(pool.map([(0, lambda: os.getpid())])) == [(0, os.getpid())]
 
 
 ORPHANING = """

@@ -18,7 +18,7 @@ from episodio.engine.progress import Console
 from episodio.engine.publish import Moves, finish_publishing, publish
 from episodio.engine.staging import Staging, claim
 from episodio.engine.survey import measure, survey_positions
-from episodio.engine.workers import Workers, start_workers
+from episodio.engine.workers import MANY_EPISODES, Workers, start_workers
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.errors import DataError, EpisodioError, UsageError
 from episodio.model.manifest import Manifest, unrolled
@@ -82,7 +82,7 @@ def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> 
     view, writer = plan.view, plan.writer
     sizes = _sizes(view, writer, workers, console)
     results, work = [], Workspace(staging.path)
-    if writer.holds_interpreter and len(view) >= _WORTH_PROCESSES:
+    if len(view) >= (_WORTH_PROCESSES if writer.holds_interpreter else MANY_EPISODES):
         workers.expect_lock()
     with console.progress("converting", len(view)) as advance:
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from episodio.engine.batches import most_episodes
 from episodio.engine.progress import Console
-from episodio.engine.workers import Workers
+from episodio.engine.workers import MANY_EPISODES, Workers
 from episodio.model.episode import Episode
 from episodio.model.view import View
 
@@ -28,7 +28,9 @@ def survey_positions(
     view: View, ask: Callable[[View, int], T], workers: Workers, console: Console, verb: str
 ) -> list[T]:
     """For an `ask` that reads the episode itself, from the part of the view that it is given."""
-    size = min(most_episodes(len(view)), 256)
+    size = min(most_episodes(len(view)), 1024)
+    if len(view) >= MANY_EPISODES:
+        workers.expect_lock()
     tasks = ((at, partial(_ask_each, ask, view.detach(slice(at, at + size)))) for at in range(0, len(view), size))
     answers: list[Any] = [None] * len(view)
     with console.progress(verb, len(view)) as advance:

@@ -14,7 +14,8 @@ from episodio.model.options import RunOptions
 
 Key = TypeVar("Key")
 
-_TRIAL_SECONDS = 3
+MANY_EPISODES = 10_000  # Enough for the Python work on each to outweigh starting processes.
+_TRIAL_SECONDS, _MOST_THREADS = 3, 4
 _POOL_RESTARTS = 2
 
 
@@ -27,7 +28,8 @@ class _Running(NamedTuple):
 class Workers:
     """The local engine starts with threads, which cost nothing and suit codecs that release the interpreter's lock.
 
-    If the lock turns out to keep cores idle, as with many short episodes, the remaining tasks go to processes.
+    It goes over to processes where that lock would idle the cores: for very many episodes, or for a longer job on more
+    than a few workers.
     """
 
     def __init__(self, options: RunOptions) -> None:
@@ -67,15 +69,14 @@ class Workers:
     def map(self, tasks: Iterable[tuple[Key, Callable[[], Any]]]) -> Iterator[tuple[Key, Any]]:
         """Each task's result under its key, as it finishes. Only a few tasks are ever waiting."""
         running: dict[Future, _Running] = {}
-        trial, count, counted_at = (time.monotonic(), time.process_time()), self.count, time.monotonic()
+        count, counted_at = self.count, time.monotonic()
         try:
             for key, task in tasks:
+                if time.monotonic() - counted_at > _TRIAL_SECONDS:
+                    count, counted_at = self.count, time.monotonic()  # A cluster may grow.
+                    self._expects_lock |= count > _MOST_THREADS
                 if self._expects_lock:
                     self._switch_to_processes(task)
-                if time.monotonic() - counted_at > _TRIAL_SECONDS:
-                    self._consider_processes(task, *trial)
-                    count, counted_at = self.count, time.monotonic()  # A cluster may grow.
-                    trial = counted_at, time.process_time()
                 self._submit(running, key, task)
                 while len(running) >= 2 * count:
                     yield from self._finished(running)
@@ -85,11 +86,6 @@ class Workers:
             for future, (_, _, executor) in running.items():
                 if not isinstance(executor, executors.RayExecutor) and executor is not self._processes:
                     future.cancel()
-
-    def _consider_processes(self, task: Callable[[], Any], wall: float, cpu: float) -> None:
-        busy_cores = (time.process_time() - cpu) / (time.monotonic() - wall)
-        if 0.85 < busy_cores < 0.6 * self._local_count:
-            self._switch_to_processes(task)
 
     def _switch_to_processes(self, task: Callable[[], Any]) -> None:
         if self._may_switch:
