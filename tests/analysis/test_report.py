@@ -56,12 +56,21 @@ def test_the_page_keeps_to_its_size(cli, tmp_path, size, with_camera):
 def test_without_the_check_no_verdict_is_given_and_other_pictures_are_not_read(cli, tmp_path):
     source, page = tmp_path / "lerobot", tmp_path / "page.html"
     cli("convert", save_episodes(tmp_path / "in"), "-o", source, "--to=lerobot-v2", "--fps=10", "--video-codec=h264")
+    (source / "episodio.json").unlink()
     next(source.rglob("episode_000003.mp4")).write_bytes(b"broken")
     assert "has errors" in cli("report", source, "-o", page, "--episodes=0").err
     assert "has errors" not in cli("report", source, "-o", page, "--episodes=0", "--no-check", "--overwrite").err
     overview = blocks(page)["overview"]
     assert (overview["checked"], overview["findings"], playable(page)) == (False, [], [0])
     assert overview["episodes"]["length"] == list(LENGTHS)
+
+
+def test_missing_files_are_said_without_the_check_too(cli, source, tmp_path):
+    cli("convert", source, "-o", tmp_path / "rlds", "--to=rlds")
+    (tmp_path / "rlds/dataset_info.json").unlink()
+    for shard in (tmp_path / "rlds").glob("*.tfrecord-*"):
+        shard.unlink()
+    assert "has errors" in cli("report", tmp_path / "rlds", "-o", tmp_path / "page.html", "--no-check").err
 
 
 def test_a_size_too_small_for_the_overview_is_said(cli, source, tmp_path):

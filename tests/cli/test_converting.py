@@ -7,6 +7,7 @@ from support.episodes import make_episode, save_dreamer_episodes, save_episodes
 
 import episodio
 from episodio.cli.loading import loading_lines
+from episodio.cli.main import build_parser
 
 
 def test_every_editing_flag_reaches_the_output(tmp_path, cli):
@@ -32,6 +33,27 @@ def test_a_name_that_suggests_another_format_needs_to(tmp_path, cli, name, forma
     assert format in cli(*arguments, status=2).err
     assert not (tmp_path / name).exists()
     assert "as npz" in cli(*arguments, "--to", "npz").out
+
+
+def test_a_guess_is_one_of_the_commands_own_flags(capsys):
+    for arguments, guess in (("convert a --format rlds", "Did you mean --to?"), ("info a --verfy", "--verfy. See")):
+        with pytest.raises(SystemExit):
+            build_parser().parse_args(arguments.split())
+        said = capsys.readouterr().err
+        assert guess in said and f"`episodio {arguments.split()[0]} --help`" in said
+
+
+def test_the_keyword_for_the_target_is_explained(tmp_path):
+    with pytest.raises(episodio.UsageError, match="is to= in convert"):
+        episodio.convert("in", tmp_path / "out", format="rlds")
+
+
+def test_the_index_shows_what_a_selection_keeps(tmp_path):
+    source = save_episodes(tmp_path)
+    whole = episodio.index(source)
+    assert episodio.index(source, where="length > 4") == [whole[0], whole[2], whole[4]]
+    with pytest.raises(episodio.UsageError, match="path, not a Dataset"):
+        episodio.index(episodio.open(source))
 
 
 def test_rows_and_actions_are_told_apart(tmp_path, cli):

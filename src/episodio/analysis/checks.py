@@ -53,8 +53,8 @@ class _Seen:
         self.bounds |= {key: widened(self.bounds.get(key), values) for key, values in bounds.items()}
 
 
-def check_view(view: View, workers: Workers, console: Console, is_whole: bool = True) -> list[Finding]:
-    """Errors first. Damage is a finding, and never raised. `is_whole`: no episode of the source was left out."""
+def findings_on_opening(view: View) -> list[Finding]:
+    """Those for which no episode is read."""
     findings = [
         Finding("warning", "storage", note.field, f"{note.field}: {note.text}" if note.field else note.text)
         for note in view.notes
@@ -65,6 +65,12 @@ def check_view(view: View, workers: Workers, console: Console, is_whole: bool = 
             source.reader.require_complete()
         except DataError as error:
             findings.append(Finding.of_damage(error))
+    return findings
+
+
+def check_view(view: View, workers: Workers, console: Console, is_whole: bool = True) -> list[Finding]:
+    """Errors first. Damage is a finding, and never raised. `is_whole`: no episode of the source was left out."""
+    findings = findings_on_opening(view)
     if any(finding.level == "error" for finding in findings):
         view = _in_present_files(view)
     elif not len(view):

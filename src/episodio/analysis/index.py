@@ -21,7 +21,7 @@ def build_index(view: View, workers: Workers, console: Console) -> dict[str, lis
     table = view.table.columns
     columns = {name: [row[at] for row in facts] for at, name in enumerate(("length", "return", "ending", "task"))}
     del facts
-    columns |= {"episode": list(range(len(view))), "source": list(_files(view))}
+    columns |= {"episode": table["number"].tolist(), "source": list(_files(view))}
     columns |= {name: table[name].tolist() for name in ("split", "name")}
     return {name: columns[name] for name in COLUMNS}
 

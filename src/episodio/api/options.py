@@ -5,7 +5,11 @@ from concurrent.futures import Executor
 from typing import Any, TypedDict
 
 from episodio.api.selecting import Selecting
-from episodio.model.errors import unknown_name
+from episodio.model.errors import UsageError, unknown_name
+
+# The nearest spelling would mislead for these.
+_TARGET = "The target's format is to= in convert and merge, and format= in write; the source's is source_format=."
+_SAID_OTHERWISE = {"format": _TARGET, "to": _TARGET, "quiet": "Use progress=False."}
 
 
 class Reading(TypedDict, total=False):
@@ -34,4 +38,6 @@ class Inspecting(Describing, Selecting, total=False):
 
 def require_known(options: Mapping[str, Any], accepted: type) -> None:
     for name in options.keys() - accepted.__annotations__.keys():
+        if name in _SAID_OTHERWISE:
+            raise UsageError(f"There is no option {name!r} here. {_SAID_OTHERWISE[name]}")
         raise unknown_name("option", name, accepted.__annotations__)

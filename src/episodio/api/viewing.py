@@ -27,7 +27,7 @@ def report(
     """Write one self-contained .html page about the whole dataset, and return its path.
 
     `episodes`, `where` and `top` choose the episodes that it can play, as far as they fit in `max_size` bytes.
-    Without `check`, it has no findings, and the other episodes' pictures are not decoded.
+    Without `check`, defects are not looked for, and the other episodes' pictures are not decoded.
     """
     require_known(options, Inspecting)
     path, selection, size = locate(output), Selection.among(options), parse_bytes("--max-size", max_size)

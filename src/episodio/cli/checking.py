@@ -58,8 +58,9 @@ def _stats(as_json: bool, **options: Any) -> None:
         show_json(statistics)
     elif "output" in options:
         show(f"Wrote the statistics of {size} to {options['output']}.")
+    elif not (features := statistics["features"]):
+        show(f"{size}, with no field that is summed up unasked. Name cameras or flags with --keep.")
     else:
-        features = statistics["features"]
         show_table(["field", *_COLUMNS], (row for key, feature in features.items() for row in _rows(key, feature)))
         error = max((feature["rank_error"] for feature in features.values()), default=0)
         show(f"{size}. " + (f"Quantiles are within {error:.2g} in rank." if error else "Quantiles are exact."))

@@ -13,6 +13,7 @@ def add_commands(commands: Any) -> None:
     index = flags.add_command(commands, "index", _index, "list the episodes", "bridge/", "bridge/ -o episodes.parquet")
     index.add_argument("-o", "--output", metavar="FILE", help="save as .parquet or .csv")
     index.add_argument("--overwrite", action="store_true", help="replace FILE")
+    flags.add_selection_flags(index)
     for parser in (info, index):
         flags.add_source(parser)
         flags.add_json_flag(parser)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from episodio.cli import checking, comparing, completion, converting, describing, drop_ins, viewing
 from episodio.cli.process import hush_full_disk, tune_process
@@ -26,6 +26,13 @@ _EXAMPLES = """examples:
 
 
 class _Parser(argparse.ArgumentParser):
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A command objects to a flag itself, so that the guess is one of its own."""
+        known, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return known, unknown
+
     def error(self, message: str) -> NoReturn:
         """One line, with a guess at what was meant, in place of the whole usage."""
         from difflib import get_close_matches
@@ -33,10 +40,10 @@ class _Parser(argparse.ArgumentParser):
         if typed := re.search(r"invalid choice: '(.*?)' \(choose from (.*)\)", message):
             word, known = typed[1], re.findall(r"[\w.-]+", typed[2])
         elif typed := re.match(r"unrecognized arguments:.*? (--[\w-]+)", message):
-            commands = [action.choices for action in self._actions if isinstance(action.choices, dict)]
-            parsers = [self, *(parser for choices in commands for parser in choices.values())]
-            word, known = typed[1], [flag for parser in parsers for flag in parser._option_string_actions]
+            word, known = typed[1], list(self._option_string_actions)
         close = get_close_matches(word, set(known) - {word}, n=1) if typed else []
+        if close == ["--from"] and word == "--format" and "--to" in known:
+            close = ["--to"]
         guess = f" Did you mean {close[0]}?" if close else ""
         self.exit(2, f"episodio: error: {printable(message)}.{guess} See `{self.prog} --help`.\n")
 

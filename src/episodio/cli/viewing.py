@@ -20,7 +20,7 @@ def add_commands(commands: Any) -> None:
     report.add_argument("-o", "--output", metavar="FILE", required=True, help="the .html page")
     report.add_argument("--max-size", metavar="SIZE", help="what the page may weigh (default: 15MB)")
     report.add_argument(
-        "--no-check", dest="check", action="store_false", help="list no findings, and decode only what is played"
+        "--no-check", dest="check", action="store_false", help="look for no defects, and decode only what is played"
     )
     preview = flags.add_command(
         commands,

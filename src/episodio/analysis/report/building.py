@@ -29,8 +29,6 @@ def build_report(
     ]
     if errors := sum(finding["severity"] == "error" for finding in overview["findings"]):
         notes.append(Note(Kind.WARNING, "", f"the dataset has errors; the page lists {errors}"))
-    if not is_checked:  # The findings would have held them.
-        notes += [note for note in view.notes if note.kind not in (Kind.INFO, Kind.EDIT)]
     blocks = data_block("overview", overview)
     room = max_size - len(render_page(blocks))
     if room < 0:

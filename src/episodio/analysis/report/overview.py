@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from episodio.analysis.checks import check_view
+from episodio.analysis.checks import check_view, findings_on_opening
 from episodio.analysis.display.signals import crowded_out, dimension_names, is_plottable
 from episodio.analysis.report.packing import coded, number
 from episodio.analysis.statistics import dataset_statistics
@@ -34,7 +34,7 @@ class _Row(NamedTuple):
 
 def build_overview(view: View, is_checked: bool, workers: Workers, console: Console) -> tuple[dict[str, Any], set[int]]:
     """The page's data, and the episodes that are empty, or whose rewards and actions cannot be read."""
-    findings = check_view(view, workers, console) if is_checked else []
+    findings = check_view(view, workers, console) if is_checked else findings_on_opening(view)
     rows = survey_positions(view, _row, workers, console, "indexing")
     damaged = {at for finding in findings if finding.kind == "damage" for at in finding.episodes}
     unread = [at for at, row in enumerate(rows) if row.length is None and at not in damaged]
