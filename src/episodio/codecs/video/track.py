@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,22 @@ class Stream(NamedTuple):
     colour: tuple[int, int]  # FFmpeg's numbers for the matrix and the range.
 
 
+class _Feed:
+    """What FFmpeg reads from. Once `is_blank`, it gets zeros, and the file is left alone."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.is_blank = file, False
+        self.seek, self.tell = file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        if not self.is_blank:
+            return self._file.read(size)
+        self._file.seek(size, 1)
+        return bytes(size)
+
+
 @contextmanager
-def opened_stream(path: Path) -> Iterator[Any]:
+def opened_stream(path: Path) -> Iterator[tuple[Any, _Feed]]:
     import av
 
     try:
@@ -48,13 +62,13 @@ def opened_stream(path: Path) -> Iterator[Any]:
         lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
             # The container is named, since a playlist under this name could lead FFmpeg to other files.
-            container = av.open(file, "r", format="mp4", **lenient)
+            container = av.open(feed := _Feed(file), "r", format="mp4", **lenient)
         except av.FFmpegError:
             raise DataError(placeholder_problem(path) or _UNREADABLE) from None
         with container:
             if not container.streams.video or not getattr(container.streams.video[0].codec_context, "pix_fmt", None):
                 raise DataError(_UNREADABLE)
-            yield container.streams.video[0]
+            yield container.streams.video[0], feed
 
 
 def _describe(stream: Any) -> Stream:
@@ -66,7 +80,7 @@ def _describe(stream: Any) -> Stream:
 
 def probe(path: Path) -> Stream:
     """Reads little more than the header."""
-    with opened_stream(path) as stream:
+    with opened_stream(path) as (stream, _):
         return _describe(stream)
 
 
@@ -86,8 +100,8 @@ class Track:
 
     @classmethod
     def open(cls, path: Path) -> "Track":
-        with opened_stream(path) as stream:
-            described, packets = _describe(stream), _list_packets(stream)
+        with opened_stream(path) as (stream, feed):
+            described, packets = _describe(stream), _list_packets(stream, feed)
             time_base, fps = float(stream.time_base), float(stream.average_rate or 0)
         shown = np.flatnonzero(~packets["is_hidden"])
         packet_of = shown[np.argsort(packets["time"][shown], kind="stable")]
@@ -137,13 +151,20 @@ class Track:
             start += len(some)
 
 
-def _list_packets(stream: Any) -> np.ndarray:
+def _list_packets(stream: Any, feed: _Feed) -> np.ndarray:
     require_within("steps", stream.frames)
     entries = stream.index_entries
-    # The header's index has decoding times only, so frames that are shown in another order need a pass over the file.
-    if len(entries) == stream.frames and not stream.codec_context.has_b_frames:
-        listed = ((e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in entries)
-        return np.fromiter(listed, _PACKET)
+    if len(entries) == stream.frames:
+        packets = np.fromiter(((e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in entries), _PACKET)
+        if stream.codec_context.has_b_frames:
+            # The index has decoding times only. The demuxer gives the others from the header, whatever it reads.
+            feed.is_blank = True
+            shown_at = {packet.pos: packet.pts for packet in stream.container.demux(stream) if packet.size}
+            if len(shown_at) != len(packets):
+                raise DataError(_CUT_SHORT)
+            packets["time"] = [shown_at[position] for position in packets["position"].tolist()]
+        return packets
+    # A fragmented file has no whole index.
     sizes = {entry.pos: entry.size for entry in entries}  # The demuxer shortens a packet that the file's end cuts.
     found = (packet for packet in stream.container.demux(stream) if packet.size)
     return np.fromiter(((p.pts, p.pos, sizes.get(p.pos, p.size), p.is_keyframe, p.is_discard) for p in found), _PACKET)

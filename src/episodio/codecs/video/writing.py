@@ -149,7 +149,7 @@ def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | Non
         for span in spans:
             track, (first, stop) = span.track, _packet_range(span)
             if stream is None:
-                with blame(""), opened_stream(track.path) as template:
+                with blame(""), opened_stream(track.path) as (template, _):
                     stream = container.add_stream_from_template(template, opaque=True)
                 stream.time_base = Fraction(1, tick.denominator)
             shown: Sequence[int] = (track.frame_of[first:stop] - span.start + written).tolist()
