@@ -1,7 +1,10 @@
 """HDF5 files, through h5py."""
 
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -37,10 +40,30 @@ def open_hdf5(path: Path) -> Any:
         return ConfinedFile(open_file(path) if is_remote(path) else path, path, open_hdf5)
 
 
-def create_hdf5(path: Path) -> Any:
+@contextmanager
+def create_hdf5(path: Path) -> Iterator[Any]:
+    """HDF5 crashes if a write fails while it closes a dataset. Without its two buffers, no write waits until then."""
     import h5py
 
-    return h5py.File(path, "w", locking=False)
+    access, creation = h5py.h5p.create(h5py.h5p.FILE_ACCESS), h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    access.set_cache(0, 1, 0, 0)
+    access.set_sieve_buf_size(0)
+    access.set_file_locking(False, True)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    creation.set_obj_track_times(False)
+    try:
+        file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fcpl=creation, fapl=access))
+        try:
+            yield file
+        except BaseException:
+            with suppress(OSError, RuntimeError):
+                file.close()
+            raise
+        file.close()
+    except (OSError, RuntimeError, ValueError) as error:
+        if failure := re.search(r"errno = ([0-9]+), error message", str(error)):
+            raise OSError(int(failure[1]), os.strerror(int(failure[1])), str(path)) from None
+        raise
 
 
 def is_group(node: Any) -> bool:
