@@ -24,6 +24,7 @@ from episodio.storage.placeholders import blame_file, placeholder_problem
 GROUP = json.dumps({"zarr_format": 2}).encode()
 COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
 _SAMPLE_BYTES, _WORTHWHILE = 1 << 14, 0.75
+_MOST_ABSENT = 1_000_000  # Chunks of one array. Each is listed.
 _TEXT_FILTER = {"id": "vlen-utf8"}
 _CHUNK_NAME = re.compile(r"[0-9]+([./][0-9]+)*")
 
@@ -126,7 +127,9 @@ class ZarrArray:
     def absent_chunks(self, stored: set[str]) -> dict[str, range]:
         """The rows of each."""
         counts = [-(-size // step) for size, step in zip(self.shape, self._chunks, strict=True)]
-        require_within("steps", prod(counts))
+        require_within("array", prod(self.shape[1:]) * self._dtype.itemsize)
+        if (absent := prod(counts) - len(stored)) > _MOST_ABSENT:
+            raise DataError(f"{absent:,} chunks are absent from {self.key}. Restore the store from a good copy.")
         rows = self._chunks[0]
         names = ((self._name(index), index[0]) for index in product(*map(range, counts)))
         return {name: range(at * rows, (at + 1) * rows) for name, at in names if name not in stored}
