@@ -9,9 +9,8 @@ from typing import Any, TypeAlias, Unpack
 from episodio.analysis.selection import lacking_roles, require_some, select_by_content, select_by_number
 from episodio.analysis.verification import verify
 from episodio.api.dataset import Dataset
-from episodio.api.options import Reading, Running, require_known
+from episodio.api.options import Reading, Running, Selecting, require_known
 from episodio.api.recipes import with_recipe
-from episodio.api.selecting import Selecting
 from episodio.engine.discovery import open_sources
 from episodio.engine.pieces import split_long
 from episodio.engine.plan import make_plan

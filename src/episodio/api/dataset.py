@@ -13,8 +13,7 @@ from episodio.analysis.windows import Windows
 from episodio.api.episode import Episode
 from episodio.api.mapping import mapped
 from episodio.api.markup import html_table
-from episodio.api.options import Reading, require_known
-from episodio.api.selecting import Selecting
+from episodio.api.options import Reading, Selecting, require_known
 from episodio.engine.discovery import open_sources
 from episodio.engine.pieces import split_long
 from episodio.engine.progress import Console

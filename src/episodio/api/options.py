@@ -1,10 +1,9 @@
 """The keyword arguments that several functions share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from typing import Any, TypedDict
 
-from episodio.api.selecting import Selecting
 from episodio.model.errors import UsageError, unknown_name
 
 # The nearest spelling would mislead for these.
@@ -26,6 +25,12 @@ class Running(TypedDict, total=False):
     engine: str
     address: str | None
     executor: Executor | None
+
+
+class Selecting(TypedDict, total=False):
+    episodes: str | int | slice | Iterable[int] | None
+    where: str | None
+    top: str | int | None
 
 
 class Describing(Reading, Running, total=False):

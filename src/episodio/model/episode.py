@@ -63,12 +63,18 @@ def episode_task(episode: Episode, schema: Schema) -> str | None:
     return next((str(episode.attributes[k]) for k, spec in schema.attributes.items() if spec.role is Role.TASK), None)
 
 
-def require_equal_lengths(episode: Episode) -> None:
+def unequal_lengths(episode: Episode) -> str:
+    """For a message; empty if all columns have one length."""
     by_length: dict[int, list[str]] = {}
     for key, column in episode.columns.items():
         by_length.setdefault(len(column), []).append(key)
-    if len(by_length) > 1:
-        groups = "; ".join(f"{length} rows in {listing(keys)}" for length, keys in by_length.items())
+    if len(by_length) < 2:
+        return ""
+    return "; ".join(f"{length} rows in {listing(keys)}" for length, keys in by_length.items())
+
+
+def require_equal_lengths(episode: Episode) -> None:
+    if groups := unequal_lengths(episode):
         raise DataError(f"its columns differ in length: {groups}. Repair the episode or leave it out.")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from episodio.codecs.text import normalised
 from episodio.model.columns import Column
-from episodio.model.episode import Ending, Episode, ending_from_flags
+from episodio.model.episode import Ending, Episode, ending_from_flags, unequal_lengths
 from episodio.model.errors import DataError, listing
 from episodio.model.limits import require_within
 from episodio.model.roles import conventional_role, infer_field, picture_layout
@@ -117,11 +117,7 @@ def with_ending(episode: Episode, before: Episode, schema: Schema) -> Episode:
 
 
 def require_steps(episode: Episode) -> None:
-    by_length: dict[int, list[str]] = {}
-    for key, column in episode.columns.items():
-        by_length.setdefault(len(column), []).append(key)
-    if len(by_length) > 1:
-        groups = "; ".join(f"{length} rows in {listing(keys)}" for length, keys in by_length.items())
+    if groups := unequal_lengths(episode):
         raise DataError(
             f"its fields differ in length: {groups}. Give each a row a step, "
             'and put arrays that hold for the whole episode under the key "attributes".'
