@@ -10,6 +10,7 @@ from benchmark.inputs import cached
 from benchmark.results import Row
 from benchmark.running import OUTPUT, measure, python_of
 from episodio.containers.example import Example
+from episodio.engine.resources import default_workers
 
 EPISODES, STEPS = 20, 2000
 SHORT_EPISODES = 10_000
@@ -75,12 +76,12 @@ def _decode(workers=None):
 
 def lerobot_to_rlds():
     source, steps = _videos(_DECODE_TIMES), STEPS * _DECODE_TIMES
-    peers = [
-        _checked(
-            _check_decoded, measure("lerobot into TFDS", "with_tfds", "write", OUTPUT, python_of("lerobot"), source)
-        ),
-        _checked(_check_decoded, measure("Forge", "with_forge", "convert", source, OUTPUT)),
+    rivals = [
+        ("lerobot into TFDS", "with_tfds", "write", OUTPUT, python_of("lerobot"), source),
+        ("Forge", "with_forge", "convert", source, OUTPUT, 1),
+        ("Forge, a worker a core", "with_forge", "convert", source, OUTPUT, default_workers()),
     ]
+    peers = [_checked(_check_decoded, measure(*rival)) for rival in rivals]
     limit = measure("dav1d and JPEG", "limits", "av1_to_jpeg", _videos(_DECODE_TIMES, "lerobot-v2"))
     outputs.expect("frames decoded", limit.result, steps)
     return Row(f"LeRobot v3 to RLDS, {steps:,} frames", _decode(), peers, 5, limit, 1.5)

@@ -7,8 +7,9 @@ from forge.convert.converter import Converter
 from benchmark.contenders import serve
 
 
-def convert(source, output):
-    Converter(ConversionConfig(target_format="rlds", fail_on_error=True)).convert(source, output, "rlds")
+def convert(source, output, workers):
+    config = ConversionConfig(target_format="rlds", fail_on_error=True, num_workers=int(workers))
+    Converter(config).convert(source, output, "rlds")
 
 
 if __name__ == "__main__":
