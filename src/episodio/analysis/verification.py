@@ -4,10 +4,10 @@ from episodio.analysis.diff.datasets import compare, match_episodes
 from episodio.analysis.diff.frames import TOLERANCE
 from episodio.analysis.diff.lineage import lineage_of
 from episodio.analysis.diff.rules import Terms
-from episodio.analysis.wording import counted
 from episodio.engine.discovery import open_dataset
 from episodio.engine.plan import Plan
 from episodio.engine.progress import Console
+from episodio.engine.wording import counted
 from episodio.engine.workers import start_workers
 from episodio.model.errors import DataError
 from episodio.model.options import ReadOptions, RunOptions

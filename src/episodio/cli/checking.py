@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import episodio
-from episodio.analysis.wording import counted
 from episodio.cli import flags
 from episodio.cli.output import show, show_json, show_table
+from episodio.engine.wording import counted
 
 _COLUMNS = ("mean", "std", "min", "q01", "q50", "q99", "max")
 _MOST_DIMENSIONS = 64

@@ -3,9 +3,9 @@
 from typing import Any
 
 import episodio
-from episodio.analysis.wording import counted
 from episodio.cli import flags
 from episodio.cli.output import show, show_json, show_json_rows, show_table
+from episodio.engine.wording import counted
 
 
 def add_commands(commands: Any) -> None:

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from episodio.analysis.wording import counted
 from episodio.engine.progress import printable
+from episodio.engine.wording import counted
 
 if TYPE_CHECKING:
     from episodio.engine.run import Conversion

@@ -94,7 +94,10 @@ class ConfinedGroup(_Confined, h5py.Group):  # type: ignore[misc]
 
 class ConfinedFile(_Confined, h5py.File):  # type: ignore[misc]
     def __init__(self, source: Any, location: Path, open_linked: Callable[[Path], Any]) -> None:
-        super().__init__(source, "r", locking=False)
+        try:  # As h5py does by default: within a process, HDF5 refuses to open a file in two ways at once.
+            super().__init__(source, "r")
+        except OSError:  # The file system may have no locks, or a writer may hold this one.
+            super().__init__(source, "r", locking=False)
         self.location, self.open_linked = location, open_linked
 
 

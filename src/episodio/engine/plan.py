@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from episodio.engine.wording import counted
 from episodio.formats.contract.writer import Writer
 from episodio.model.errors import DataError, UsageError, listing
 from episodio.model.notes import Kind, Note
@@ -54,7 +55,8 @@ class Plan:
     def __str__(self) -> str:
         splits = ", ".join(f"{split} {count}" for split, count in self.view.table.split_counts().items())
         sources = listing(f"{source['path']} ({source['format']})" for source in self.sources)
-        head = f"{sources} -> {self.writer.output} ({self.writer.format}): {len(self.view)} episodes ({splits})"
+        episodes = counted(len(self.view), "episode")
+        head = f"{sources} -> {self.writer.output} ({self.writer.format}): {episodes} ({splits})"
         return "\n".join([head, *(f"  {line}" for line in self._lines())])
 
     def _lines(self) -> Iterator[str]:

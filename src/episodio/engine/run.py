@@ -18,6 +18,7 @@ from episodio.engine.progress import Console
 from episodio.engine.publish import Moves, finish_publishing, publish
 from episodio.engine.staging import Staging, claim
 from episodio.engine.survey import measure, survey_positions
+from episodio.engine.wording import counted
 from episodio.engine.workers import MANY_EPISODES, Workers, start_workers
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.errors import DataError, EpisodioError, UsageError
@@ -151,7 +152,8 @@ def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console
     for kind, field, text, count in (remark for result in results for remark in result["remarks"]):
         counts[kind, field, text] += count
     remarks = [
-        Note(Kind(kind), field, f"{text} (in {count} episodes)") for (kind, field, text), count in counts.items()
+        Note(Kind(kind), field, f"{text} (in {counted(count, 'episode')})")
+        for (kind, field, text), count in counts.items()
     ]
     console.tell(remarks)
     lengths, endings, splits = (

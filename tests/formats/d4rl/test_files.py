@@ -88,3 +88,16 @@ def test_a_column_of_another_length_is_an_error_unless_dropped(tmp_path, cli, ar
 )
 def test_unusable_rewards_or_flags(tmp_path, cli, arrays, change):
     assert f"field {next(iter(change))}" in cli("info", save_hdf5(tmp_path / "d.hdf5", arrays | change), status=1).err
+
+
+def test_the_caller_may_have_the_file_open_too(tmp_path):
+    path = tmp_path / "both.hdf5"
+    with h5py.File(path, "w") as file:
+        file.update(observations=np.ones((4, 2)), actions=np.ones((4, 1)), rewards=np.arange(4.0))
+        file["terminals"] = np.arange(4) == 3
+    with h5py.File(path):
+        dataset = episodio.open(path)
+        assert dataset[0]["rewards"].tolist() == [0, 1, 2, 3]
+    assert dataset[0]["actions"].shape == (4, 1)
+    with h5py.File(path) as file:
+        assert len(file["rewards"]) == 4
