@@ -10,7 +10,7 @@ from typing import Any
 
 from episodio.model.errors import UsageError
 from episodio.storage import changes, remote
-from episodio.storage.durability import boot_mark, sync
+from episodio.storage.durability import boot_mark, start_writeback, sync
 from episodio.storage.files import entries, read_bytes
 from episodio.storage.locks import exclusive_lock
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
@@ -93,6 +93,9 @@ class Staging:
         else:
             self._save(task)
             self._unsynced.append(task)
+            for name, (_, crc) in files.items() if self._boot else ():
+                if crc is None:  # Here and not in the task, because the call waits whenever the disk is behind.
+                    start_writeback(self.path / name)
         changes.for_each(self.path, changes.remove, [self.path / name for name in parts])
         if self._boot and time.monotonic() - self._synced_at > _SYNC_SECONDS:
             while self._unsynced:

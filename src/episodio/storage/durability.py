@@ -2,9 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 
 from episodio.storage.remote import is_remote
+
+_SYNCS_AT_ONCE = 16
 
 
 def sync(path: Path) -> None:
@@ -19,6 +24,14 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: Iterable[Path]) -> None:
+    """Several at a time, so that they share the disk's flushes."""
+    with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
+        pending = iter(paths)
+        while some := list(islice(pending, 1024)):
+            list(pool.map(sync, some))
 
 
 def start_writeback(path: Path) -> None:

@@ -10,7 +10,6 @@ from fastcrc import crc32
 
 from episodio.model.errors import lack_of_space
 from episodio.storage import changes
-from episodio.storage.durability import start_writeback
 from episodio.storage.files import file_state, inside, open_file
 from episodio.storage.remote import address, forget_listings, is_remote
 
@@ -69,8 +68,6 @@ class Workspace:
         try:
             yield scratch
             self.written[name] = scratch.stat().st_size, checksum(scratch) if is_local and is_passing else None
-            if is_local and not is_passing:
-                start_writeback(scratch)
             changes.move(scratch, target)
         except Exception as error:
             if (number := lack_of_space(error)) is None:
