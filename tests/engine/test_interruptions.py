@@ -179,3 +179,26 @@ def test_a_second_run_on_the_destination_is_refused(forks, cli, source, tmp_path
     assert second[0].status == 2
     assert "Another run" in second[0].output
     assert episodio.info(tmp_path / "out")["episodes"] == 6
+
+
+def test_an_interrupted_append_appends_once(forks, cli, source, tmp_path):
+    cli("convert", source, "-o", tmp_path / "in", "--to", "rlds")
+    output = tmp_path / "out" / "data"
+    command = ["reshard-rlds", "--rlds_dirs", tmp_path / "in", "--output_rlds", output, "--shard_size", 4]
+
+    def reset():
+        shutil.rmtree(output.parent, ignore_errors=True)
+        cli(*command)
+
+    reset()
+    old, changes = snapshot(output.parent), forks.run(*command).changes
+    new = snapshot(output.parent)
+    assert episodio.info(output)["episodes"] == 12
+    for at in spread(changes, 20):
+        reset()
+        assert forks.run(*command, fault="kill", at=at).status == -9
+        assert_old_new_or_refused(output, old, new)
+        # Once the record of the commit is gone, the run is over, and another would rightly append again.
+        if snapshot(output.parent) != new or list(output.parent.glob(".*/commit.json")):
+            cli(*command)
+        assert snapshot(output.parent) == new, f"stopped at change {at}"

@@ -148,3 +148,8 @@ def test_default_workers_respect_affinity_cgroups_and_memory(tmp_path, monkeypat
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
     assert default_workers(tmp_path) == expected
+
+
+def test_ray_is_named_when_it_is_missing(cli, source, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    assert "episodio[ray]" in cli("convert", source, "-o", tmp_path / "out", "--engine", "ray", status=2).err

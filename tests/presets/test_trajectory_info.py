@@ -75,3 +75,11 @@ def test_an_empty_file(cli, tmp_path, arrays):
 def test_door_human(cli, tmp_path, samples):
     source = shutil.copy(samples / "d4rl/door-human-v0.hdf5", tmp_path)
     assert "25 episodes, 6729 transitions" in cli("trajectory-info", source).out
+
+
+def test_skip_bad_passes_over_a_damaged_file(cli, tmp_path, arrays):
+    damaged, sound = (save_hdf5(tmp_path / name, arrays) for name in ("a.hdf5", "b.hdf5"))
+    damaged.write_bytes(damaged.read_bytes()[:2000])
+    assert "No file is sound" in cli("trajectory-info", damaged, "--skip-bad", status=1).err
+    assert f"skipped {damaged}" in cli("trajectory-info", damaged, sound, "--skip-bad").err
+    assert [file.name for file in tmp_path.glob("*-info.hdf5")] == ["b-trajectory-info.hdf5"]

@@ -15,8 +15,7 @@ def add_commands(commands: Any) -> None:
         parser = flags.add_command(commands, name, run, summary, example)
         running = flags.add_running_flags(parser, *worker_aliases)
         running.add_argument("--overwrite", action="store_true", help=_OVERWRITE.get(name, _OVERWRITE[""]))
-        if name != "trajectory-info":
-            flags.add_skip_flag(running)
+        flags.add_skip_flag(running)
         return parser
 
     folder = {"required": True, "type": locate, "metavar": "DIR"}

@@ -15,6 +15,7 @@ from episodio.engine.side_files import side_file
 from episodio.engine.workers import start_workers
 from episodio.formats.d4rl.reader import D4rlReader
 from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions, RunOptions
 
 _BLOCK_ROWS = 1 << 20
@@ -47,11 +48,27 @@ def trajectory_infos(files: list[Path], reading: ReadOptions, options: RunOption
     for path in datasets:
         if (other := by_output.setdefault(_output_for(path).absolute(), path)) != path:
             raise UsageError(f"{other} and {path} would both write {_output_for(path)}. Name only one, or rename it.")
+    tasks = ((path, partial(_info_or_damage, path, reading, options)) for path in by_output.values())
+    skipped = 0
     with start_workers(options) as workers:
-        for _, info in workers.map(
-            (path, partial(_trajectory_info, path, reading, options)) for path in by_output.values()
-        ):
-            yield info
+        for _, found in workers.map(tasks):
+            if isinstance(found, DataError):
+                skipped += 1
+                Console().tell([Note(Kind.WARNING, "", f"skipped {found}")])
+            else:
+                yield found
+    if skipped == len(by_output):
+        raise DataError("No file is sound.")
+
+
+def _info_or_damage(path: Path, reading: ReadOptions, options: RunOptions) -> TrajectoryInfo | DataError:
+    """Ids must cover every row, so --skip-bad leaves out whole files."""
+    try:
+        return _trajectory_info(path, reading, options)
+    except DataError as error:
+        if not options.skip_bad or error.may_pass:
+            raise
+        return error
 
 
 def _output_for(path: Path) -> Path:
