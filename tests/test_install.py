@@ -34,7 +34,7 @@ def test_installs_and_runs_the_demo(wheel, tmp_path, monkeypatch, python, origin
     environment = tmp_path / "environment"
     run(UV, "venv", "--python", interpreter(python), environment, cwd=tmp_path)
     package = wheel if origin == "wheel" else f"episodio @ git+{ROOT.as_uri()}"
-    run(UV, "pip", "install", "--python", environment, package, cwd=tmp_path)
+    run(UV, "pip", "install", "--python", environment, "--constraints", ROOT / "constraints.txt", package, cwd=tmp_path)
     files = [file for file in environment.rglob("*") if file.is_file() and not file.is_symlink()]
     megabytes = sum(file.stat().st_size for file in files) / 1e6
     print(f"{origin} on {python}: {megabytes:.0f} MB")
