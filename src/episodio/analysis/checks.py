@@ -14,7 +14,6 @@ from episodio.analysis.stale_statistics import stale_statistics
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
 from episodio.model.errors import DataError, blame, listing
-from episodio.model.notes import Kind
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
 
@@ -58,7 +57,7 @@ def findings_on_opening(view: View) -> list[Finding]:
     findings = [
         Finding("warning", "storage", note.field, f"{note.field}: {note.text}" if note.field else note.text)
         for note in view.notes
-        if note.kind not in (Kind.INFO, Kind.EDIT)
+        if note.needs_attention
     ]
     for source in view.sources:
         try:

@@ -13,7 +13,6 @@ from episodio.engine.screening import episode_digest
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError
-from episodio.model.notes import Kind
 from episodio.model.schema import ACTION_SIDE, FLAGS, TEXT, Field, Role, Schema
 from episodio.transforms.pictures import is_depth
 
@@ -60,7 +59,7 @@ def examine(episode: Episode, schema: Schema) -> Examination:
         found.defects.append(Defect("warning", "empty", "", "there are no steps"))
     elif not found.damage:
         found.digest = digest.digest()[:16]
-    remarks = (note for note in episode.remarks if note.kind not in (Kind.INFO, Kind.EDIT))
+    remarks = (note for note in episode.remarks if note.needs_attention)
     found.defects += [Defect("warning", "storage", note.field, note.text) for note in remarks]
     return found
 

@@ -17,7 +17,7 @@ from episodio.model.options import ReadOptions
 from episodio.model.schema import Field
 from episodio.model.version import __version__
 from episodio.model.view import View
-from episodio.storage.files import open_file, read_json, relative_name
+from episodio.storage.files import file_state, open_file, read_json, relative_name
 
 _SAMPLED_FILES, _SAMPLED_BYTES = 8, 1 << 14
 
@@ -35,12 +35,13 @@ def data_digest(dataset: Path, format: str) -> str:
     """Changes with any file's name or size, and with the ends of a few files. Cheap enough for every opening."""
     files = sorted(reader_for(format).files(dataset))
     digest = hashlib.sha256()
+    sizes = {file: file_state(file)[0] for file in files}
     for file in files:
-        digest.update(json.dumps([relative_name(file, dataset), file.stat().st_size]).encode())
+        digest.update(json.dumps([relative_name(file, dataset), sizes[file]]).encode())
     for file in files[:: max(1, -(-len(files) // _SAMPLED_FILES))]:
         with open_file(file) as stream:
             digest.update(stream.read(_SAMPLED_BYTES))
-            stream.seek(max(0, file.stat().st_size - _SAMPLED_BYTES))
+            stream.seek(max(0, sizes[file] - _SAMPLED_BYTES))
             digest.update(stream.read())
     return digest.hexdigest()
 

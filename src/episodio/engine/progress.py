@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from episodio.model.notes import Kind, Note
+from episodio.model.notes import Note
 
 _LINE_SECONDS = 10
 RED, YELLOW = 31, 33
@@ -26,7 +26,7 @@ class Console:
 
     def tell(self, notes: Iterable[Note]) -> None:
         for note in notes:
-            if not self.quiet or note.kind not in (Kind.INFO, Kind.EDIT):
+            if not self.quiet or note.needs_attention:
                 _write(str(note))
 
     @contextmanager

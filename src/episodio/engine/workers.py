@@ -58,7 +58,7 @@ class Workers:
         self._processes = self._use(executors.process_pool(self._local_count))
 
     def expect_lock(self) -> None:
-        """Spares the local engine its trial: the tasks from now on are known to keep the interpreter's lock."""
+        """Sends the local engine to processes at once: the tasks from now on keep the interpreter's lock."""
         self._expects_lock = True
 
     @property

@@ -20,5 +20,10 @@ class Note:
     field: str
     text: str
 
+    @property
+    def needs_attention(self) -> bool:
+        """Whether it is a warning, a loss or an invented value: something that the user did not ask for."""
+        return self.kind not in (Kind.INFO, Kind.EDIT)
+
     def __str__(self) -> str:
         return f"{self.kind}: {self.field}: {self.text}" if self.field else f"{self.kind}: {self.text}"
