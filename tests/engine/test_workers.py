@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -55,6 +56,34 @@ def test_an_error_in_another_process_arrives_as_itself(spawned, tmp_path):
     (source / "val" / "episode_4.npz").write_bytes(b"PK")
     with pytest.raises(episodio.DataError, match=r"episode_4\.npz"):
         episodio.convert(source, tmp_path / "out", executor=spawned)
+
+
+class Straggling(Executor):
+    """Runs its first task at once and the others a while later, whether or not they were cancelled."""
+
+    def __init__(self):
+        self.started, self.ended = 0, []
+
+    def submit(self, task):
+        def run():
+            outcome = task()
+            self.ended.append(task)
+            future.set_result(outcome)
+
+        future = Future()
+        threading.Timer(0.5 if self.started else 0, run).start()
+        self.started += 1
+        return future
+
+
+def test_after_an_error_no_task_runs_on_in_a_callers_executor():
+    def fail():
+        raise episodio.DataError("damaged")
+
+    executor = Straggling()
+    with pytest.raises(episodio.DataError), workers.start_workers(RunOptions(executor=executor, workers=2)) as pool:
+        list(pool.map(enumerate([fail, *[os.getpid] * 9])))
+    assert len(executor.ended) == executor.started > 1
 
 
 def dying_task(marker, deaths):

@@ -1,0 +1,177 @@
+"""The places where tasks can run: threads, processes, a Ray cluster, or the caller's own executor."""
+
+import logging
+import os
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any, TypeAlias
+
+from episodio.model.errors import DataError, UsageError
+from episodio.model.limits import limits_in_force
+
+Task: TypeAlias = Callable[[], Any]
+
+_PROCESS_RESTARTS, _RAY_RETRIES = 2, 5
+_RAY_STOP_SECONDS = 30  # A lost node never confirms that its tasks have stopped.
+
+
+class Pool(ABC):
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def count(self) -> int:
+        return self._count
+
+    @abstractmethod
+    def submit(self, task: Task) -> Future:
+        """The future gives a pair: the task's result, and its error."""
+
+    @abstractmethod
+    def stop(self, unfinished: Collection[Future]) -> None:
+        """Once this returns no task runs, so the folder that tasks write to can be cleared or used again."""
+
+    def restarted(self) -> "Pool | None":
+        """A pool to go on with after a worker has died."""
+        return None
+
+
+class Threads(Pool):
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self._executor = ThreadPoolExecutor(count, thread_name_prefix="episodio")
+
+    def submit(self, task: Task) -> Future:
+        return self._executor.submit(_outcome, task)
+
+    def stop(self, unfinished: Collection[Future]) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+
+class Processes(Pool):
+    """loky's, because it starts workers afresh without running the user's script again in each."""
+
+    def __init__(self, count: int, restarts: int = _PROCESS_RESTARTS) -> None:
+        import loky
+
+        super().__init__(count)
+        self._restarts = restarts
+        self._executor = loky.ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),))
+
+    def submit(self, task: Task) -> Future:
+        return self._executor.submit(_dispatched(task))
+
+    def stop(self, unfinished: Collection[Future]) -> None:
+        self._executor.shutdown(kill_workers=True)
+
+    def restarted(self) -> Pool | None:
+        return Processes(self._count, self._restarts - 1) if self._restarts else None
+
+
+class Borrowed(Pool):
+    """The caller's executor, which stays open."""
+
+    def __init__(self, count: int, executor: Executor) -> None:
+        super().__init__(count)
+        self._executor = executor
+
+    def submit(self, task: Task) -> Future:
+        return self._executor.submit(_dispatched(task))
+
+    def stop(self, unfinished: Collection[Future]) -> None:
+        wait(unfinished)  # Not cancelled: an executor may say that it has cancelled a task that runs on.
+
+
+class Cluster(Pool):
+    """Ray schedules the tasks, and runs again those whose worker or node is lost."""
+
+    def __init__(self, count: int | None, address: str | None) -> None:
+        super().__init__(count or 0)
+        self._ray = _join_ray(address)
+        self._remote = self._ray.remote(max_retries=_RAY_RETRIES)(_call)
+        self._references: dict[Future, Any] = {}
+
+    def count(self) -> int:
+        return self._count or max(1, int(self._ray.cluster_resources().get("CPU", 1)))
+
+    def submit(self, task: Task) -> Future:
+        reference = self._remote.remote(_dispatched(task))
+        future = reference.future()
+        self._references[future] = reference
+        future.add_done_callback(self._references.pop)
+        return future
+
+    def stop(self, unfinished: Collection[Future]) -> None:
+        """The connection stays, for the run's next stage."""
+        for reference in list(self._references.values()):
+            self._ray.cancel(reference, force=True)
+        wait(unfinished, _RAY_STOP_SECONDS)
+
+
+def is_lost_worker(error: BaseException) -> bool:
+    """Whether a task failed because its process died, and not of itself."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return (
+        bool(names & {"BrokenExecutor", "BrokenProcessPool", "KilledWorker", "RayError"})
+        and "RayTaskError" not in names
+    )
+
+
+def _outcome(task: Task) -> tuple[Any, Exception | None]:
+    """An error is returned, so that it arrives as itself and not in an executor's wrapping."""
+    try:
+        return task(), None
+    except (DataError, UsageError, OSError, MemoryError) as error:
+        return None, error
+
+
+def _dispatched(task: Task) -> Task:
+    """For another process, with what the task needs of this one."""
+    return partial(_outcome_in, os.getcwd(), limits_in_force(), task)
+
+
+def _outcome_in(folder: str, limits: dict[str, str], task: Task) -> tuple[Any, Exception | None]:
+    if os.getcwd() != folder and os.path.isdir(folder):
+        os.chdir(folder)  # Paths may be relative.
+    if limits_in_force() != limits:
+        os.environ.update(limits)
+    return _outcome(task)
+
+
+def _call(task: Task) -> Any:
+    return task()
+
+
+def _follow_parent(parent: int) -> None:
+    import psutil
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
+
+    def watch() -> None:
+        try:
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _join_ray(address: str | None) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        import ray
+    except ImportError:
+        raise UsageError("--engine ray needs Ray. Install episodio[ray], here and on every node.") from None
+    if not ray.is_initialized():
+        try:
+            dashboard = False if address is None else None
+            ray.init(address, include_dashboard=dashboard, logging_level=logging.ERROR, log_to_driver=False)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise UsageError(f"Cannot join Ray at {address}: {error} Check --address.") from None
+    return ray
