@@ -18,7 +18,7 @@ def most_episodes(total: int) -> int:
 
 def plan_batches(view: View, writer: Writer, lengths: np.ndarray, weights: Iterable[int]) -> Iterator[Batch]:
     most = len(view) if writer.copies_shards else most_episodes(len(view))
-    row_bytes = view.schema.row_bytes
+    row_bytes = writer.row_work
     cutters: dict[str, ShardCutter] = {}
     number = start = size = row = first_row = 0
     place: tuple[str, int] | None = None

@@ -87,7 +87,8 @@ class _Cursor:
         track, key = span.track, span.track.key_before(number)
         last, self._last = self._last, None  # After an error, the next call starts afresh.
         if last is None or last.pts > number or key > track.packet_of[last.pts] + _WORTH_SEEKING:
-            self._frames, last = _decode(track, key, int(track.packet_of[span.start : span.stop].max()) + 1), None
+            stop = int(track.packet_of[span.start : span.stop].max()) + 1
+            self._frames, last = _decode(track, key, stop, int(track.packet_of[number]) + 1 - key), None
         while last is None or last.pts < number:
             last = next(self._frames, None)
             if last is None:
@@ -98,7 +99,7 @@ class _Cursor:
         return last
 
 
-def _decode(track: Track, start: int, stop: int) -> Iterator[Any]:
+def _decode(track: Track, start: int, stop: int, needed: int) -> Iterator[Any]:
     """Frames whose `pts` is their number."""
     import av
 
@@ -113,7 +114,7 @@ def _decode(track: Track, start: int, stop: int) -> Iterator[Any]:
         "max_pixels": str(4 * (stream.height + 64) * (stream.width + 64)),
         "err_detect": "0" if is_open_group else "explode",
     }
-    for number, payload in enumerate(track.payloads(start, stop), start):
+    for number, payload in enumerate(track.payloads(start, stop, needed), start):
         if track.packets["time"][number] < track.packets["time"][start]:
             continue  # It leans on the group before.
         packet = new_packet(payload)

@@ -13,7 +13,7 @@ from episodio.model.limits import require_within
 from episodio.storage.files import file_state, open_file
 from episodio.storage.placeholders import placeholder_problem
 
-_BLOCK_BYTES = 2 << 20
+_BLOCK_BYTES, _BLOCK_PACKETS = 2 << 20, 4096
 _PACKET = np.dtype([("time", "i8"), ("position", "i8"), ("size", "i8"), ("is_key", "?"), ("is_hidden", "?")])
 _CUT_SHORT = "the video is cut short. Restore the file from a good copy."
 _UNREADABLE = "the file is cut short, or is no MP4 video. Restore it from a good copy."
@@ -132,10 +132,10 @@ class Track:
             at -= 1
         return int(self.keys[at])
 
-    def payloads(self, start: int, stop: int) -> Iterator[bytes]:
-        """Read in blocks, with no file left open in between."""
+    def payloads(self, start: int, stop: int, needed: int = _BLOCK_PACKETS) -> Iterator[bytes]:
+        """Read in blocks, with no file left open in between. Those after the first `needed` may never be asked for."""
         while start < stop:
-            some = self.packets[start : min(stop, start + 4096)]
+            some = self.packets[start : min(stop, start + needed, start + _BLOCK_PACKETS)]
             first, ends = int(some["position"][0]), some["position"] + some["size"]
             beyond = (some["position"] < first) | (ends - first > _BLOCK_BYTES)
             some = some[: max(1, int(beyond.argmax()))] if beyond.any() else some
@@ -148,7 +148,7 @@ class Track:
                 if position + size > len(block) or not size:
                     raise DataError(_CUT_SHORT)
                 yield block[position : position + size]
-            start += len(some)
+            start, needed = start + len(some), _BLOCK_PACKETS
 
 
 def _list_packets(stream: Any, feed: _Feed) -> np.ndarray:
@@ -177,9 +177,13 @@ class Span(NamedTuple):
     start: int
     stop: int
 
+    @property
+    def packets(self) -> np.ndarray:
+        return self.track.packets[self.track.packet_of[self.start : self.stop]]
+
     def require_present(self) -> "Span":
-        packets = self.track.packets[self.track.packet_of[self.start : self.stop]]
-        if (packets["position"] + packets["size"] > self.track.file_size).any():
+        packets = self.packets
+        if (packets["position"] + packets["size"] > self.track.file_size).any() or not packets["size"].all():
             raise DataError(_CUT_SHORT)
         return self
 

@@ -108,6 +108,11 @@ class Writer(ABC):
         """For the plan, what happens to a field's bytes."""
         return "decode" if self.schema.fields[key].encoding else "copy"
 
+    @property
+    def row_work(self) -> int:
+        """The bytes that `encode` works through for a row, which set the size of a task."""
+        return self.schema.row_bytes
+
     def shard_cutter(self) -> ShardCutter:
         """For shards that are cut before encoding, by `planned_bytes`."""
         return ShardCutter(None)

@@ -1,10 +1,10 @@
 """The first stage of writing: a batch's videos, and its rows without the numbers that depend on other batches."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 
 from episodio.codecs.frames import as_files
 from episodio.codecs.video.track import whole
-from episodio.codecs.video.writing import copy_video, encode_video, reorder_delay
+from episodio.codecs.video.writing import copy_video, encode_video
 from episodio.containers.parquet import to_arrow
 from episodio.formats.contract.writer import Batch
 from episodio.formats.lerobot import statistics
 from episodio.formats.lerobot.cameras import Camera
+from episodio.formats.lerobot.clips import Clip
 from episodio.formats.lerobot.statistics import PixelSample
-from episodio.model.columns import WINDOW_BYTES, windows
+from episodio.model.columns import WINDOW_BYTES, Column, windows
 from episodio.model.episode import Episode, episode_task
 from episodio.model.schema import Schema
 from episodio.model.statistics import Summary
@@ -37,6 +38,7 @@ class Contents:
     cameras: Mapping[str, Camera]
     numbered: Mapping[str, str]  # For a text field that is stored as task numbers, its column.
     has_rgb_statistics: bool  # Whether every camera's statistics must have three channels.
+    joins_videos: bool  # Whether episodes share video files.
 
     @property
     def videos(self) -> list[str]:
@@ -90,8 +92,8 @@ def encode_batch(
                 blocks, size = blocks + 1, size + block.nbytes
             for key, sample in samples.items():
                 if key in clips:
-                    with place(work, key, index) as video:
-                        clips[key].append(_write_clip(contents, key, episode, sample, video))
+                    camera, column = contents.cameras[key], episode.columns[key]
+                    clips[key].append(_clip(contents, camera, column, sample, partial(place, work, key, index)))
                 else:
                     sample.see_some(episode.columns[key])
                 totals[key].summary.merge(sample.summary)
@@ -146,17 +148,15 @@ def _row_blocks(contents: Contents, episode: Episode, tasks: dict[str, int], own
         yield pa.record_batch(arrays)
 
 
-def _write_clip(contents: Contents, key: str, episode: Episode, sample: PixelSample, path: Path) -> list[Any]:
-    """Returns its size, what must be equal for clips to share a file, and its reorder delay."""
-    camera, column = contents.cameras[key], episode.columns[key]
+def _clip(contents: Contents, camera: Camera, column: Column, sample: PixelSample, place: Callable[[], Any]) -> Clip:
     if span := camera.span_to_copy(column):
         sample.see_some(column)
-        copy_video(path, [span], contents.fps)
-    else:
-        assert camera.encoding
+        if not contents.joins_videos:
+            with place() as path:
+                copy_video(path, [span], contents.fps)
+        return Clip.of(span, is_in_source=contents.joins_videos)
+    assert camera.encoding
+    with place() as path:
         frames = (frame for window in windows(column) for frame in sample.see(window))
         encode_video(path, frames, contents.fps, camera.encoding)
-        span = whole(path, len(column))
-    stream = span.track.stream
-    kind = [stream.codec, stream.pixel_format, hashlib.sha256(repr(stream).encode()).hexdigest()[:12]]
-    return [path.stat().st_size, " ".join(kind), reorder_delay(span)]
+        return Clip.of(whole(path, len(column)))

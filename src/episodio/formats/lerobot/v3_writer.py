@@ -10,17 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodio.codecs.video.track import whole
-from episodio.codecs.video.writing import copy_video
 from episodio.containers.parquet import to_arrow, write_tables
 from episodio.formats.contract.writer import Assembly, ShardCutter
 from episodio.formats.lerobot import layout
+from episodio.formats.lerobot.clips import Clip, join_clips
 from episodio.formats.lerobot.rows import FinishedRows, Placed, parts_of, place_episodes
 from episodio.formats.lerobot.v3_reader import DATA_PATH, VIDEO_PATH
 from episodio.formats.lerobot.writer import BaseWriter
 from episodio.model.options import ShardSize
 from episodio.model.schema import array_dtype
-from episodio.storage.remote import forget_listings
 from episodio.storage.workspace import Workspace
 
 _EPISODES_PATH = "meta/episodes/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -65,14 +63,15 @@ class LeRobotWriter(BaseWriter):
     def assemblies(self, receipts: list[Any]) -> list[Assembly]:
         placed, assemblies, slots = place_episodes(receipts)[0], [], {}
         for key in self.contents.videos:
-            sizes, kinds, delays = zip(*(clip for receipt in receipts for clip in receipt["clips"][key]), strict=True)
+            clips = [Clip(*clip) for receipt in receipts for clip in receipt["clips"][key]]
+            sizes, kinds = [clip.size for clip in clips], [clip.kind for clip in clips]
             slots[key] = Slots(*np.zeros((2, len(placed)), np.int64))
             for number, run in enumerate(_cut(sizes, kinds, self.options.shard_size or _VIDEO_SIZE)):
                 slots[key].files[run] = number
                 slots[key].first_frames[run] = [e.first_row - placed[run.start].first_row for e in placed[run]]
-                clips = [self._clip_part(key, episode.episode_index) for episode in placed[run]]
-                join = partial(_join_clips, _name(VIDEO_PATH, number, key), clips, self.fps, max(delays[run]))
-                assemblies.append(Assembly(join, clips))
+                members = {self._clip_part(key, e.episode_index): clips[e.episode_index] for e in placed[run]}
+                join = partial(join_clips, _name(VIDEO_PATH, number, key), members, self.fps)
+                assemblies.append(Assembly(join, [part for part, clip in members.items() if not clip.source]))
         groups = [episode.episode_index // _MOST_EPISODES for episode in placed]
         for number, run in enumerate(_cut([e.size for e in placed], groups, self.options.shard_size or _DATA_SIZE)):
             own = {key: Slots(files[run], frames[run]) for key, (files, frames) in slots.items()}
@@ -152,9 +151,3 @@ def _cut(sizes: Sequence[int], kinds: Sequence[Any], limit: ShardSize) -> Iterat
             stop = start + len(list(members))
             yield slice(start, stop)
             start = stop
-
-
-def _join_clips(name: str, clips: list[str], fps: float, delay: int, work: Workspace) -> None:
-    forget_listings(work.staging)  # Other machines made the clips.
-    with work.output(name) as path:
-        copy_video(path, (whole(work.part_path(clip)) for clip in clips), fps, delay)

@@ -15,6 +15,7 @@ from episodio.formats.contract import fitting
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.formats.lerobot import layout, modality, parts, planning, statistics
 from episodio.formats.lerobot.cameras import plan_cameras
+from episodio.formats.lerobot.clips import Clip
 from episodio.formats.lerobot.declaring import declare
 from episodio.formats.lerobot.rows import FinishedRows, place_episodes
 from episodio.model.episode import Episode
@@ -25,6 +26,8 @@ from episodio.model.statistics import Summary
 from episodio.model.view import View
 from episodio.storage.files import inside
 from episodio.storage.workspace import Workspace
+
+_COPYING_SPEED = 32  # Roughly, how many frames are copied in the time that one is encoded.
 
 
 class BaseWriter(Writer):
@@ -45,7 +48,7 @@ class BaseWriter(Writer):
         texts = [key for key, spec in schema.fields.items() if spec.dtype == TEXT]
         numbered = {layout.TASK: "task_index"} if schema.key_of(Role.TASK) else {}
         numbered |= {key: key for key in modality.annotation_columns(self._modality) if key in texts}
-        self.contents = parts.Contents(schema, fps, cameras, numbered, has_rgb_statistics=is_v2)
+        self.contents = parts.Contents(schema, fps, cameras, numbered, has_rgb_statistics=is_v2, joins_videos=not is_v2)
         for key in self.contents.videos:
             inside(self.output, key)
         depth_key = "video.is_depth_map" if is_v2 else "is_depth_map"
@@ -60,6 +63,11 @@ class BaseWriter(Writer):
     def handling(self, key: str) -> str:
         camera = self.contents.cameras.get(key)
         return camera.handling(self.schema.fields[key]) if camera else super().handling(key)
+
+    @property
+    def row_work(self) -> int:
+        copied = sum(self.schema.fields[key].row_bytes for key, c in self.contents.cameras.items() if c.copied_codec)
+        return self.schema.row_bytes - copied + copied // _COPYING_SPEED
 
     @abstractmethod
     def video_place(self, work: Workspace, key: str, episode_index: int) -> AbstractContextManager[Path]: ...
@@ -80,7 +88,7 @@ class BaseWriter(Writer):
         placed, tasks = place_episodes(receipts)
         frames, features = placed[-1].first_row + placed[-1].length, dict(self.features)
         for key in self.contents.videos:
-            codec, pixel_format, _ = receipts[0]["clips"][key][0][1].split()
+            codec, pixel_format, _ = Clip(*receipts[0]["clips"][key][0]).kind.split()
             info = {"video.codec": codec, "video.pix_fmt": pixel_format, **features[key]["info"]}
             features[key] = features[key] | {"info": info}
         robot = self.schema.metadata.get("robot_type")
