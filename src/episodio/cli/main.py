@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from episodio.cli import checking, comparing, completion, converting, describing, drop_ins, viewing
-from episodio.cli.process import hush_full_disk, tune_process
+from episodio.cli.full_disk import hush_full_disk
 from episodio.engine.progress import RED, coloured, printable
+from episodio.engine.tuning import tune_process
 from episodio.model.errors import EpisodioError, UsageError
 from episodio.model.limits import set_limits
 from episodio.model.parsing import parse_pairs

@@ -1,13 +1,14 @@
 """Reading episodes out of long chunked arrays without inflating any chunk more than once."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from episodio.model.columns import LazyColumn, as_run, pick
-from episodio.model.limits import require_within
+from episodio.model.limits import limit, require_within
 from episodio.storage.handles import Recent
 
 _BLOCK_BYTES = 1 << 20
@@ -27,47 +28,56 @@ class BlockedArray:
         chunks = max(1, _BLOCK_BYTES // chunk_bytes)
         self.block_rows = chunk_rows * chunks
         self._blocks = Recent(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
+        self._most_steps = limit("steps")
+        self._latest = (-1, np.empty(0))  # Short episodes ask for one block many times running.
 
     def block(self, number: int) -> np.ndarray:
-        def read() -> np.ndarray:
-            start = number * self.block_rows
-            values = self._read(start, min(start + self.block_rows, self.shape[0]))
-            values.flags.writeable = False  # Episodes share it.
-            return values
+        latest = self._latest
+        if latest[0] != number:
+            self._latest = latest = number, self._blocks.get(number, partial(self._read_block, number))
+        return latest[1]
 
-        return self._blocks.get(number, read)
+    def _read_block(self, number: int) -> np.ndarray:
+        start = number * self.block_rows
+        values = self._read(start, min(start + self.block_rows, self.shape[0]))
+        values.flags.writeable = False  # Episodes share it.
+        return values
 
-    def gather(self, rows: np.ndarray) -> np.ndarray:
+    def gather(self, rows: np.ndarray | slice) -> np.ndarray:
         try:
             return self._from_blocks(rows)
         except Exception:
             if self.block_rows == self._chunk_rows:
                 raise
         # The damaged chunk may be another episode's, which only shares a block with these rows.
-        start = int(rows.min()) // self._chunk_rows * self._chunk_rows
-        return self._read(start, int(rows.max()) + 1)[rows - start]
+        numbers = np.r_[rows]
+        start = int(numbers.min()) // self._chunk_rows * self._chunk_rows
+        return self._read(start, int(numbers.max()) + 1)[numbers - start]
 
-    def _from_blocks(self, rows: np.ndarray) -> np.ndarray:
-        if run := as_run(rows):
-            number, start = divmod(run.start, self.block_rows)
-            if start + len(rows) <= self.block_rows:
-                return self.block(number)[start : start + len(rows)]
-        numbers, within = np.divmod(rows, self.block_rows)
-        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
+    def _from_blocks(self, rows: np.ndarray | slice) -> np.ndarray:
+        if isinstance(rows, slice):
+            number, start = divmod(rows.start, self.block_rows)
+            if (stop := start + rows.stop - rows.start) <= self.block_rows:
+                return self.block(number)[start:stop]
+        numbers, within = np.divmod(np.r_[rows], self.block_rows)
+        values = np.empty((len(numbers), *self.shape[1:]), self.dtype)
         for number in np.unique(numbers):
             wanted = numbers == number
             values[wanted] = pick(self.block(int(number)), within[wanted])
         return values
 
     def column(self, start: int = 0, length: int | None = None) -> "BlockColumn":
-        return BlockColumn(self, start, self.shape[0] - start if length is None else length)
+        length = self.shape[0] - start if length is None else length
+        if length > self._most_steps:
+            require_within("steps", length)
+        return BlockColumn(self, start, length)
 
 
 class BlockColumn(LazyColumn):
     def __init__(self, array: BlockedArray, start: int, length: int) -> None:
-        require_within("steps", length)
         super().__init__(length, array.shape[1:], array.dtype)
-        self._array, self._start = array, start
+        self._array, self._start, self._all_rows = array, start, self.rows
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        return self._array.gather(rows + self._start)
+        run = slice(0, len(rows)) if rows is self._all_rows else as_run(rows)
+        return self._array.gather(slice(self._start + run.start, self._start + run.stop) if run else rows + self._start)

@@ -41,15 +41,16 @@ def open_hdf5(path: Path) -> Any:
 
 
 @contextmanager
-def create_hdf5(path: Path) -> Iterator[Any]:
-    """HDF5 crashes if a write fails while it closes a dataset. Without its two buffers, no write waits until then."""
+def create_hdf5(path: Path, is_checksummed: bool = False) -> Iterator[Any]:
+    """`is_checksummed`: HDF5 1.8's layout, with checksums on its structure, small groups and attributes of any size."""
     import h5py
 
     access, creation = h5py.h5p.create(h5py.h5p.FILE_ACCESS), h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    # HDF5 crashes if a write fails while it closes a dataset. Without its two buffers, no write waits until then.
     access.set_cache(0, 1, 0, 0)
     access.set_sieve_buf_size(0)
     access.set_file_locking(False, True)
-    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    access.set_libver_bounds(h5py.h5f.LIBVER_V18 if is_checksummed else h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_V18)
     creation.set_obj_track_times(False)
     try:
         file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fcpl=creation, fapl=access))

@@ -1,10 +1,10 @@
 """Building an HDF5 file of many small objects.
 
-Making an entry compresses, and does not hold h5py's lock. Adding one is a few low-level calls, which cost a fraction
-of what h5py's own create_dataset does. Copying a finished group from another file is cheaper still.
+Making an entry compresses, and needs no HDF5, so workers do it side by side. Adding one is a few low-level calls, which
+cost a fraction of what h5py's own create_dataset does.
 """
 
-import io
+import marshal
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from math import prod
@@ -14,12 +14,13 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from episodio.codecs import deflate
-from episodio.containers.hdf5 import storable
-from episodio.model.columns import Column, objects
+from episodio.containers.hdf5 import create_hdf5, storable
+from episodio.model.columns import WINDOW_BYTES, Column, objects
 from episodio.model.schema import TEXT
 
 _COMPACT_BYTES = 60_000  # These fit in their header, under its checksum. Larger arrays get gzip, which has one too.
 _CHUNK_BYTES = 1 << 15  # Trainers read a few random rows, so a chunk is small: one frame of a camera.
+_CACHE_BYTES = 1 << 17
 _FILES = "files"  # In place of a dtype: one byte string a row.
 
 
@@ -63,42 +64,45 @@ def file_entries(name: str, count: int, payloads: Iterable[bytes]) -> Iterator[E
         yield Entry("file", rows=row, content=payload)
 
 
-class _QuietFile(io.FileIO):
-    """Keeps a failed write from HDF5, which crashes when it meets one while closing a dataset."""
-
-    failure: OSError | None = None
-
-    def write(self, content: Any) -> int:
-        rest = view = memoryview(content).cast("B")
-        try:
-            while rest and not self.failure:
-                rest = rest[super().write(rest) :]
-        except OSError as error:
-            self.failure = error.with_traceback(None)  # Its frame holds HDF5's buffer.
-        return len(view)
-
-    def truncate(self, size: int | None = None) -> int:
-        try:
-            return super().truncate(size)
-        except OSError as error:
-            self.failure = self.failure or error
-            return size or 0
-
-    def require_written(self) -> None:
-        if self.failure:
-            raise self.failure
+def save_entries(entries: Iterable[Entry], file: BinaryIO) -> None:
+    """For `load_entries` in the same run."""
+    held, size = [], 0
+    for entry in entries:
+        held.append(tuple(entry))
+        size += len(entry.content)
+        if size > WINDOW_BYTES:
+            _save_block(held, file)
+            held, size = [], 0
+    _save_block(held, file)
 
 
-class EntryFile:
-    """A new file. Its bytes depend on the entries alone."""
+def _save_block(entries: list[tuple], file: BinaryIO) -> None:
+    block = marshal.dumps(entries)
+    file.write(len(block).to_bytes(8))
+    file.write(block)
 
-    def __init__(self, path: Path) -> None:
+
+def load_entries(file: BinaryIO) -> Iterator[Entry]:
+    while size := int.from_bytes(file.read(8)):
+        yield from map(Entry._make, marshal.loads(file.read(size)))
+
+
+def write_entries(path: Path, entries: Iterable[Entry]) -> None:
+    """A new file, whose bytes depend on the entries alone."""
+    with create_hdf5(path, is_checksummed=True) as file:
+        _Builder(file).add(entries)
+
+
+class _Builder:
+    def __init__(self, file: Any) -> None:
         import h5py
 
-        self._h5, self._target = h5py, _QuietFile(path, "w+")
-        # The layout of HDF5 1.8 has checksums on its structure, small groups, and attributes of any size.
-        self._file = h5py.File(self._target, "w", libver=("v108", "v108"))
-        self._group: Any = self._file["/"].id
+        self._h5 = h5py
+        # A finished object is never looked at again, and HDF5 is a fifth faster when its cache fits the processor's.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[_CACHE_BYTES] * 3
+        file.id.set_mdc_config(cache)
+        self._root = self._group = file["/"].id
         self._members: dict[str, Any] = {}
         self._array: Any = None
         self._types: dict[str, tuple[Any, Any]] = {}
@@ -109,14 +113,6 @@ class EntryFile:
         self._space = lru_cache(256)(h5py.h5s.create_simple)
         self._utf8 = h5py.h5p.create(h5py.h5p.LINK_CREATE)
         self._utf8.set_char_encoding(h5py.h5t.CSET_UTF8)
-
-    def __enter__(self) -> "EntryFile":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._target:
-            self._file.close()
-        self._target.require_written()
 
     def add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -130,14 +126,6 @@ class EntryFile:
                 self._add_file(entry)
             else:
                 self._start_group(entry.name)
-            self._target.require_written()
-
-    def copy(self, source: BinaryIO, names: Iterable[str]) -> None:
-        """Brings in groups of another HDF5 file under the same names. Chunks stay compressed."""
-        with self._h5.File(source, "r") as file:
-            for name in names:
-                self._h5.h5o.copy(file.id, name.encode(), self._file.id, name.encode())
-                self._target.require_written()
 
     def _timeless(self, kind: Any) -> Any:
         properties = self._h5.h5p.create(kind)
@@ -145,7 +133,7 @@ class EntryFile:
         return properties
 
     def _start_group(self, path: str) -> None:
-        name, root = path.encode(), self._file.id
+        name, root = path.encode(), self._root
         self._members = {}
         self._group = self._h5.h5g.open(root, name) if root.links.exists(name) else self._new_group(root, path)
 

@@ -11,6 +11,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any, TypeAlias
 
+from episodio.engine.tuning import tune_process
 from episodio.model.errors import DataError, UsageError
 from episodio.model.limits import limits_in_force
 
@@ -60,7 +61,7 @@ class Processes(Pool):
 
         super().__init__(count)
         self._restarts = restarts
-        self._executor = loky.ProcessPoolExecutor(count, initializer=_follow_parent, initargs=(os.getpid(),))
+        self._executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
 
     def submit(self, task: Task) -> Future:
         return self._executor.submit(_dispatched(task))
@@ -146,9 +147,10 @@ def _call(task: Task) -> Any:
     return task()
 
 
-def _follow_parent(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     import psutil
 
+    tune_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C.
 
     def watch() -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from episodio.codecs.frames import EncodedFrames, can_copy
 from episodio.containers import hdf5
-from episodio.containers.hdf5_entries import Entry, EntryFile, column_entries, value_entry
+from episodio.containers.hdf5_entries import Entry, column_entries, value_entry, write_entries
 from episodio.formats.contract import fitting
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.group_writing import attribute_entries, fit_groups, located
@@ -163,8 +163,8 @@ class AlohaWriter(Writer):
 
     def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
         for position, episode in enumerate(episodes):
-            with work.output(f"episode_{batch.first_episode + position}.hdf5") as path, EntryFile(path) as file:
-                file.add(located(self._entries(episode), batch.view, position))
+            with work.output(f"episode_{batch.first_episode + position}.hdf5") as path:
+                write_entries(path, located(self._entries(episode), batch.view, position))
 
     def _entries(self, episode: Episode) -> Iterator[Entry]:
         compressed = self._compressed(episode)

@@ -74,7 +74,8 @@ def unequal_lengths(episode: Episode) -> str:
 
 
 def require_equal_lengths(episode: Episode) -> None:
-    if groups := unequal_lengths(episode):
+    if len(set(map(len, episode.columns.values()))) > 1:
+        groups = unequal_lengths(episode)
         raise DataError(f"its columns differ in length: {groups}. Repair the episode or leave it out.")
 
 

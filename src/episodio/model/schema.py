@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 from math import prod
 from typing import Any, Literal
 
@@ -61,11 +61,11 @@ class Field:
     origin: str = ""  # The key in the source; empty for a field that was made on the way.
     hints: Mapping[str, Any] = field(default_factory=dict)  # By format name: how that format had stored it.
 
-    @property
+    @cached_property
     def is_ragged(self) -> bool:
         return None in self.shape
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         """Whether a column of it is one plain array."""
         return self.dtype != TEXT and not self.is_ragged
@@ -74,7 +74,7 @@ class Field:
     def fixed_shape(self) -> tuple[int, ...]:
         return tuple(size or 0 for size in self.shape)
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return prod(self.fixed_shape) * np.dtype(self.dtype).itemsize if self.is_numeric else 64
 
@@ -115,7 +115,7 @@ class Schema:
     def origin_of(self, key: str) -> str:
         return (self.fields.get(key) or self.attributes[key]).origin or key
 
-    @property
+    @cached_property
     def row_bytes(self) -> int:
         return sum(spec.row_bytes for spec in self.fields.values())
 

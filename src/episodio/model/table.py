@@ -67,7 +67,7 @@ class EpisodeTable:
         return len(self.columns["start"])
 
     def __getitem__(self, position: int) -> EpisodeRef:
-        return EpisodeRef(*(column.item(position) for column in self.columns.values()))
+        return EpisodeRef._make([column.item(position) for column in self.columns.values()])
 
     def __iter__(self) -> Iterator[EpisodeRef]:
         return map(self.__getitem__, range(len(self)))

@@ -99,6 +99,8 @@ def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
 
 
 def _same_rows(one: Column, other: Column) -> bool:
+    if isinstance(one, np.ndarray) and one.dtype != object and one.nbytes <= _SMALL_BYTES:
+        return one.tobytes() == np.asarray(other).tobytes()
     for ours, theirs in zip(windows(one), windows(other), strict=True):
         if ours.dtype != object:
             if ours.tobytes() != theirs.tobytes():

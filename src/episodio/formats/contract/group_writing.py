@@ -1,14 +1,15 @@
-"""The base of writers that give each episode an HDF5 group: workers build the groups, and one assembler copies."""
+"""The base of writers that give each episode an HDF5 group: workers compress, and one assembler adds them."""
 
 import json
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from episodio.containers.hdf5_entries import Entry, EntryFile, value_entry
+from episodio.containers.hdf5_entries import Entry, load_entries, save_entries, value_entry, write_entries
 from episodio.formats.contract import fitting
 from episodio.formats.contract.group_reading import HELD_AS_JSON
 from episodio.formats.contract.writer import Batch, Writer
@@ -16,7 +17,7 @@ from episodio.model.episode import Episode
 from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role, Schema
-from episodio.model.table import EpisodeRef
+from episodio.model.table import EpisodeTable
 from episodio.model.view import Step, View
 from episodio.storage.durability import start_writeback
 from episodio.storage.workspace import Workspace
@@ -37,7 +38,7 @@ class GroupWriter(Writer):
         """What goes in the episode's group."""
 
     @abstractmethod
-    def receipt(self, refs: Iterable[EpisodeRef], rows: int) -> dict[str, Any]:
+    def receipt(self, refs: EpisodeTable, rows: int) -> dict[str, Any]:
         """What the end of the file needs to know of a batch."""
 
     def first_entries(self) -> Iterable[Entry]:
@@ -47,16 +48,18 @@ class GroupWriter(Writer):
         return ()
 
     def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
-        name, rows = f"groups-{batch.number}", 0
-        with work.part(name) as path, EntryFile(path) as part:
-            part.add(self.first_entries())
+        name, lengths = f"groups-{batch.number}", []
+
+        def entries() -> Iterator[Entry]:
             for position, episode in enumerate(episodes):
                 number = batch.first_episode + position
-                part.add([Entry("group", self.group_name.format(number))])
-                part.add(located(self.episode_entries(number, episode), batch.view, position))
-                rows += len(episode)
-        numbers = [batch.first_episode, batch.first_episode + len(batch.view)]
-        return {"part": name, "numbers": numbers, **self.receipt(batch.view.table, rows)}
+                lengths.append(len(episode))
+                yield Entry("group", self.group_name.format(number))
+                yield from located(self.episode_entries(number, episode), batch.view, position)
+
+        with work.part(name) as path, path.open("wb") as part:
+            save_entries(entries(), part)
+        return {"part": name, **self.receipt(batch.view.table, sum(lengths))}
 
     @property
     def follows_encoding(self) -> bool:
@@ -64,25 +67,31 @@ class GroupWriter(Writer):
 
     @property
     def holds_interpreter(self) -> bool:
-        """h5py never lets go of it, and without pictures there is little else to do."""
+        """Only compressing pictures lets go of it."""
         return not self.schema.cameras()
 
     def follow(self, receipts: Iterable[Any], work: Workspace) -> None:
-        seen = []
-        with work.output(self.file_name) as path, EntryFile(path) as file:
-            file.add(self.first_entries())
+        def entries(path: Path) -> Iterator[Entry]:
+            seen = []
+            yield from self.first_entries()
             for receipt in receipts:
                 with work.open_part(receipt["part"]) as part:
-                    file.copy(part, map(self.group_name.format, range(*receipt["numbers"])))
+                    yield from load_entries(part)
                 start_writeback(path)
                 seen.append(receipt)
-            file.add(self.last_entries(seen))
+            yield from self.last_entries(seen)
+
+        with work.output(self.file_name) as path:
+            write_entries(path, entries(path))
 
 
 def located(entries: Iterator[Entry], view: View, position: int) -> Iterator[Entry]:
     """Names the source's episode in errors. Those of writing arise in the consumer, and stay what they are."""
-    with blame(view.locate(position)):
+    try:
         yield from entries
+    except Exception:
+        with blame(view.locate(position)):
+            raise
 
 
 def fit_groups(view: View, format: str, reserved: Collection[str]) -> View:

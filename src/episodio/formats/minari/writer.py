@@ -1,6 +1,6 @@
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +20,7 @@ from episodio.model.episode import Episode
 from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Field, Role
-from episodio.model.table import EpisodeRef
+from episodio.model.table import EpisodeTable
 from episodio.model.view import Step, View
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields, flags
@@ -85,9 +85,8 @@ class MinariWriter(GroupWriter):
                 file_entries(key, len(column), _files(column)) if key in self._jpeg else column_entries(key, column)
             )
 
-    def receipt(self, refs: Iterable[EpisodeRef], rows: int) -> dict[str, Any]:
-        count = sum(1 for _ in refs)
-        return {"episodes": count, "steps": rows - count}
+    def receipt(self, refs: EpisodeTable, rows: int) -> dict[str, Any]:
+        return {"episodes": len(refs), "steps": rows - len(refs)}
 
     def finish(self, receipts: list[Any], assembled: list[Any], work: Workspace) -> None:
         size = next(state[0] for name, state in work.written.items() if name.endswith(MAIN_FILE))

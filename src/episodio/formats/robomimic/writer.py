@@ -14,7 +14,7 @@ from episodio.model.episode import Episode
 from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role
-from episodio.model.table import EpisodeRef
+from episodio.model.table import EpisodeTable
 from episodio.model.view import View
 from episodio.transforms import fields, flags, pictures, values
 from episodio.transforms.alignment import realign
@@ -84,7 +84,7 @@ class RobomimicWriter(GroupWriter):
             column = episode.columns[key]
             yield from column_entries(key, libero.as_stored(key, column) if self._is_late else column)
 
-    def receipt(self, refs: Iterable[EpisodeRef], rows: int) -> dict[str, Any]:
+    def receipt(self, refs: EpisodeTable, rows: int) -> dict[str, Any]:
         memberships = [masks.masks_of(ref, self._masks) for ref in refs]
         return {"masks": memberships, "steps": rows - self._is_late * len(memberships)}
 
