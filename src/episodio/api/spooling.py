@@ -16,8 +16,8 @@ from episodio.model.errors import UsageError
 from episodio.model.schema import Field, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import is_remote
 from episodio.storage.locks import exclusive_lock
+from episodio.storage.remote import is_remote
 from episodio.storage.workspace import temporary_folder
 
 

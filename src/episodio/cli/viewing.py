@@ -6,6 +6,7 @@ from typing import Any
 import episodio
 from episodio.cli import flags
 from episodio.cli.output import show
+from episodio.storage.files import file_state
 
 
 def add_commands(commands: Any) -> None:
@@ -50,5 +51,5 @@ def _preview(**options: Any) -> None:
 
 
 def _show_written(path: Path) -> None:
-    size = path.stat().st_size
+    size = file_state(path)[0]
     show(f"Wrote {path} ({f'{size / 1e6:.1f} MB' if size >= 1e6 else f'{size / 1e3:.0f} kB'}).")

@@ -19,8 +19,9 @@ from episodio.model.columns import objects
 from episodio.model.errors import DataError, blame
 from episodio.model.limits import require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
-from episodio.storage.files import has_suffix, is_remote, leading_bytes, open_file
+from episodio.storage.files import has_suffix, leading_bytes, open_file
 from episodio.storage.placeholders import blame_file
+from episodio.storage.remote import is_remote
 
 SUFFIXES = (".hdf5", ".h5")
 _MOST_ALIASES = 8  # Names for one group.

@@ -1,12 +1,11 @@
 """The other files that HDF5 files reach through external links. They are part of the dataset."""
 
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from episodio.containers.hdf5 import is_hdf5, open_hdf5
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import blame, catch_damage
 from episodio.storage.files import entries, has_suffix, inside
 
 
@@ -40,10 +39,10 @@ def _targets(path: Path) -> list[Path]:
         if link.type == h5py.h5l.TYPE_EXTERNAL:
             names.append(name)
 
-    with suppress(DataError), open_hdf5(path) as file, blame(path):
-        with suppress(DataError), blame(path):
+    with catch_damage(), open_hdf5(path) as file, blame(path):
+        with catch_damage(), blame(path):
             file.id.links.visit(note, info=True)
         for name in names:
-            with suppress(DataError):
+            with catch_damage():
                 targets.append(inside(path.parent, file.id.links.get_val(name)[0].decode(errors="surrogateescape")))
     return targets

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from episodio.containers import tfrecord
-from episodio.storage.files import file_state, is_remote
+from episodio.storage.files import file_state
+from episodio.storage.remote import is_remote
 
 VERSION = 1
 _DIGEST_BYTES = 32

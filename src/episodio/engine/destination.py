@@ -7,7 +7,7 @@ from episodio.engine.discovery import detect_format
 from episodio.engine.manifests import manifest_name
 from episodio.engine.plan import Plan
 from episodio.formats.registry import reader_for
-from episodio.model.errors import DataError, UsageError
+from episodio.model.errors import UsageError, catch_damage
 from episodio.model.view import View
 from episodio.storage.files import entries
 from episodio.storage.remote import exists, forget_listings, is_remote
@@ -37,10 +37,9 @@ def _dataset_at(plan: Plan) -> list[Path]:
     output = plan.writer.output
     if not output.exists() or (output.is_dir() and not any(entries(output))):
         return []
-    try:
+    format = None
+    with catch_damage():
         format = detect_format(output)
-    except DataError:
-        format = None
     if format is None:
         protect_sources(plan.view, [output])
         raise UsageError(

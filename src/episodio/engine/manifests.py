@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from episodio.formats.registry import all_formats, reader_for
+from episodio.formats.registry import is_known, reader_for
 from episodio.model.columns import objects
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.errors import UsageError, blame, catch_damage
 from episodio.model.manifest import MANIFEST_NAME, MANIFEST_VERSION, Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -56,17 +56,14 @@ def load_manifest(dataset: Path) -> tuple[Manifest | None, list[Note]]:
     path = manifest_path(dataset)
     if not path.is_file():
         return None, []
-    try:
+    with catch_damage() as damage, blame(path):
         stored = read_json(path)
-        with blame(path):
-            if stored["manifest_version"] > MANIFEST_VERSION:
-                raise UsageError(f"{path} was written by a newer Episodio ({stored.get('written_by')}). Upgrade it.")
-            manifest = Manifest.from_json(stored)
-            if manifest.format in all_formats() and stored["data_digest"] == data_digest(dataset, manifest.format):
-                return manifest, []
-        problem = "the data has changed since it was written"
-    except DataError as error:
-        problem = error.problem
+        if stored["manifest_version"] > MANIFEST_VERSION:
+            raise UsageError(f"{path} was written by a newer Episodio ({stored.get('written_by')}). Upgrade it.")
+        manifest = Manifest.from_json(stored)
+        if is_known(manifest.format) and stored["data_digest"] == data_digest(dataset, manifest.format):
+            return manifest, []
+    problem = damage.error.problem if damage.error else "the data has changed since it was written"
     return None, [Note(Kind.WARNING, "", f"{path} is ignored: {problem}")]
 
 

@@ -16,11 +16,11 @@ from episodio.formats.contract import fitting
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.group_writing import attribute_entries, fit_groups, located
 from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import prevailing, schema_form
+from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, UsageError, blame, listing
+from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -28,7 +28,7 @@ from episodio.model.roles import infer_field
 from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import files_in, files_under, relative_name
+from episodio.storage.files import files_in, relative_name
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields, pictures, values
 from episodio.transforms.alignment import realign
@@ -39,14 +39,8 @@ _EPISODE = re.compile(r"episode_?\d+\.(hdf5|h5)", re.IGNORECASE)
 _JOINT_LABELS = ("qpos", "state", "measured_joint_pos", "joint_pos", "joint_states", "robot0_joint_pos", "joint")
 
 
-def _is_episode(path: Path) -> bool | None:
-    """None for a file too damaged to tell."""
-    try:
-        return hdf5.has_datasets(path, "action", _QPOS)
-    except DataError as error:
-        if error.may_pass:
-            raise
-        return None
+def _is_episode(path: Path) -> bool:
+    return hdf5.has_datasets(path, "action", _QPOS)
 
 
 class AlohaReader(Reader):
@@ -60,13 +54,13 @@ class AlohaReader(Reader):
     def detect(cls, path: Path) -> bool:
         files = files_in(path, *hdf5.SUFFIXES)
         usual = [file for file in files if _EPISODE.fullmatch(file.name)]
-        return next((verdict for verdict in map(_is_episode, (usual or files)[:16]) if verdict is not None), False)
+        return first_verdict(usual or files, _is_episode)
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
         """Those with the usual name, and others unless they are plainly of another kind."""
         files = files_in(path, *hdf5.SUFFIXES)
-        return [file for file in files if _EPISODE.fullmatch(file.name) or _is_episode(file) is not False]
+        return [file for file in files if _EPISODE.fullmatch(file.name) or may_belong(file, _is_episode)]
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
@@ -78,10 +72,7 @@ class AlohaReader(Reader):
             "red and blue are exchanged in ALOHA's JPEGs, and are put right; if not so in yours, use --jpeg-order rgb"
         )
         notes = [Note(Kind.INFO, key, text) for key, spec in schema.fields.items() if spec.swapped]
-        if unread := sorted(set(files_under(path, *hdf5.SUFFIXES)) - set(files)):
-            text = f"{path} holds HDF5 files that are not read: {listing((relative_name(f, path) for f in unread), 2)}"
-            notes.append(Note(Kind.WARNING, "", text))
-        return View.of(cls(path, schema, swapped), schema, table, notes)
+        return View.of(cls(path, schema, swapped), schema, table, notes + unread_files(path, hdf5.SUFFIXES, files))
 
     def read(self, ref: EpisodeRef) -> Episode:
         datasets, attributes = _contents(hdf5.open_hdf5(self.file_of(ref)))

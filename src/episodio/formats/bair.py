@@ -15,7 +15,7 @@ from episodio.formats.contract.reader import Reader
 from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
 from episodio.model.columns import Deferred
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, blame, catch_damage
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -69,7 +69,7 @@ class BairReader(Reader):
         )
 
     def _schema_of(self, ref: EpisodeRef) -> Schema:
-        with blame(f"{self.file_of(ref)}, episode {ref.number}"):
+        with blame(self.locate(ref)):
             if ref.problem:
                 raise ref.problem
             columns = self.read(ref).columns
@@ -106,14 +106,12 @@ def _first_keys(file: Path) -> list[str]:
 
 def _trajectories(file: Path, root: Path, notes: list[Note]) -> Iterator[EpisodeRef]:
     claimed = number_range(file)
-    try:
+    with catch_damage() as damage:
         records = tfrecord.scan(file)
         if not records.total:
             raise DataError("the file is empty. Restore it from a good copy.")
-    except DataError as error:
-        if error.may_pass:
-            raise
-        records = tfrecord.Records(np.zeros(2, np.int64), {0: error.problem})
+    if damage.error:
+        records = tfrecord.Records(np.zeros(2, np.int64), {0: damage.error.problem})
     if claimed is not None:
         count = claimed.stop - claimed.start
         records = records.padded(min(count, _MOST_CLAIMED))

@@ -12,10 +12,15 @@ from episodio.containers import hdf5
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk
 from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
-from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
+from episodio.formats.contract.sampling import (
+    first_sound,
+    may_belong,
+    prevailing,
+    schema_form,
+)
 from episodio.formats.contract.writer import ShardCutter
 from episodio.model.episode import Ending, Episode
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.errors import DataError, UsageError, blame, catch_damage
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -39,7 +44,7 @@ class DrqReader(LongHdf5Reader):
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
-        return [file for file in files_in(path, *hdf5.SUFFIXES) if _may_be_shard(file)]
+        return [file for file in files_in(path, *hdf5.SUFFIXES) if may_belong(file, _has_step_types)]
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -62,11 +67,8 @@ class DrqReader(LongHdf5Reader):
         return View.of(cls(path, list(specs)), schema, EpisodeTable.chain(tables).renumbered(), notes)
 
 
-def _may_be_shard(file: Path) -> bool:
-    try:
-        return hdf5.has_datasets(file, "step_type")
-    except DataError:
-        return True
+def _has_step_types(file: Path) -> bool:
+    return hdf5.has_datasets(file, "step_type")
 
 
 class _Shard(NamedTuple):
@@ -91,20 +93,15 @@ def _scan(shard: Path, notes: list[Note]) -> _Shard:
     """A shard whose episodes cannot be told apart counts as one damaged episode."""
     fields: dict[str, Field] = {}
     table = EpisodeTable.of(1)
-    try:
-        with hdf5.open_hdf5(shard) as file, blame(shard):
-            datasets = dict(hdf5.datasets(file))
-            if missing := [key for key in _REQUIRED if key not in datasets]:
-                raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
-            fields = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
-            require_rows({key: datasets[key] for key in ("step_type", *_ENDINGS) if key in datasets}, "step_type")
-            table = _episodes(shard, datasets, notes)
-            require_rows(datasets, "step_type")
-    except DataError as error:
-        if error.may_pass:
-            raise
-        return _Shard(shard, fields, table if len(table) else EpisodeTable.of(1), error)
-    return _Shard(shard, fields, table, None)
+    with catch_damage() as damage, hdf5.open_hdf5(shard) as file, blame(shard):
+        datasets = dict(hdf5.datasets(file))
+        if missing := [key for key in _REQUIRED if key not in datasets]:
+            raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
+        fields = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
+        require_rows({key: datasets[key] for key in ("step_type", *_ENDINGS) if key in datasets}, "step_type")
+        table = _episodes(shard, datasets, notes)
+        require_rows(datasets, "step_type")
+    return _Shard(shard, fields, EpisodeTable.of(1) if damage.error and not len(table) else table, damage.error)
 
 
 def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> EpisodeTable:

@@ -54,10 +54,17 @@ def all_formats() -> dict[str, Format]:
     return {format.name: format for format in (*outside, *_BUILT_IN)}
 
 
-def format_named(name: str) -> Format:
+def _find(name: str) -> Format | None:
     # Looking for outside packages is slow, so it is done only when needed.
-    found = next((format for format in _BUILT_IN if format.name == name), None) or all_formats().get(name)
-    if found is None:
+    return next((format for format in _BUILT_IN if format.name == name), None) or all_formats().get(name)
+
+
+def is_known(name: str) -> bool:
+    return _find(name) is not None
+
+
+def format_named(name: str) -> Format:
+    if (found := _find(name)) is None:
         raise unknown_name("format", name, all_formats())
     return found
 

@@ -55,6 +55,20 @@ class blame:
             raise DataError(f"cannot be read ({reason}). Restore the file from a good copy.", self.where) from error
 
 
+class catch_damage:
+    """Holds a DataError in `error` and goes on. A fault that may pass says nothing about the data, and is raised."""
+
+    error: DataError | None = None
+
+    def __enter__(self) -> "catch_damage":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if isinstance(error, DataError) and not error.may_pass:
+            self.error = error
+        return error is not None and error is self.error
+
+
 def lack_of_space(error: BaseException | None) -> int | None:
     """The error number, if a full disk or a quota lies behind the error. HDF5 and Arrow say so only in words."""
     while error is not None:

@@ -13,7 +13,7 @@ from episodio.engine.screening import screen
 from episodio.formats.dreamer import DreamerReader
 from episodio.formats.drq import DrqWriter
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, blame, catch_damage
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import RunOptions, WriteOptions
@@ -55,10 +55,9 @@ class _EpisodeReader(DreamerReader):
 
 class _DataFileWriter(DrqWriter):
     def earlier_output(self) -> list[Path]:
-        try:
+        with catch_damage():
             return [self.output] if hdf5.has_datasets(self.output, "step_type") else []
-        except DataError:
-            return []
+        return []
 
 
 def npz_to_hdf5(input_dir: Path, output_dir: Path, capacity: int | None, options: RunOptions) -> Conversion:
@@ -79,11 +78,9 @@ def _newest(view: View, capacity: int, skip_bad: bool) -> View:
     first, steps = len(view), 0
     while first and steps < capacity:
         first -= 1
-        try:
-            with blame(view.locate(first)):
-                steps += len(view.sources[0].reader.read(view.table[first])) - 1
-        except DataError as error:
-            if error.may_pass or not skip_bad:
-                raise
+        with catch_damage() as damage, blame(view.locate(first)):
+            steps += len(view.sources[0].reader.read(view.table[first])) - 1
+        if damage.error and not skip_bad:
+            raise damage.error
     text = f"--capacity keeps the newest {len(view) - first} of {len(view)} episodes, with {steps} steps"
     return view.select(slice(first, None)).noting(Note(Kind.EDIT, "", text))

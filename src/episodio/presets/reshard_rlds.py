@@ -21,7 +21,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions, RunOptions, ShardSize, WriteOptions
 from episodio.model.parsing import positive
 from episodio.model.view import View
-from episodio.storage.files import walk
+from episodio.storage.files import file_state, walk
 from episodio.storage.workspace import Workspace
 from episodio.transforms.merge import merge
 
@@ -116,7 +116,7 @@ def _recommended_episodes(datasets: Sequence[Path]) -> int:
     for dataset in datasets:
         for shard in read_layout(dataset).shards:
             with suppress(FileNotFoundError):  # After --skip-bad.
-                size += (dataset / shard.file).stat().st_size - tfrecord.FRAMING * shard.episodes
+                size += file_state(dataset / shard.file)[0] - tfrecord.FRAMING * shard.episodes
                 episodes += shard.episodes
     return max(1, round(_RECOMMENDED_BYTES * episodes / max(1, size)))
 

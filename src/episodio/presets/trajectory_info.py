@@ -14,7 +14,7 @@ from episodio.engine.progress import Console
 from episodio.engine.side_files import side_file
 from episodio.engine.workers import start_workers
 from episodio.formats.d4rl.reader import D4rlReader
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.model.errors import DataError, UsageError, blame, catch_damage
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions, RunOptions
 
@@ -108,12 +108,10 @@ def _ids(starts: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[slice, np
 
 
 def _has_ids(path: Path, starts: np.ndarray, shape: tuple[int, ...]) -> bool:
-    try:
-        with hdf5.open_hdf5(path) as file, blame(path):
-            stored = file["tids"]
-            return stored.shape == shape and all(np.array_equal(stored[r], ids) for r, ids in _ids(starts, shape))
-    except DataError:
-        return False
+    with catch_damage(), hdf5.open_hdf5(path) as file, blame(path):
+        stored = file["tids"]
+        return stored.shape == shape and all(np.array_equal(stored[r], ids) for r, ids in _ids(starts, shape))
+    return False
 
 
 def _returns(rewards: Any, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -85,17 +85,14 @@ def remove(path: Path) -> None:
 def remove_tree(folder: Path) -> None:
     if is_remote(folder):
         system, key = address(folder)
-        forget_listings(folder)
-        for_each(
-            folder, lambda name: retrying(folder, lambda: system.rm_file(name)), list(sizes_under(folder, full=True))
-        )
+        for_each(folder, lambda name: retrying(folder, lambda: system.rm_file(f"{key}/{name}")), sizes_under(folder))
         if _has_folders(folder) and folder.exists():
             system.rm(key, recursive=True)
     elif folder.exists():
         shutil.rmtree(folder)
 
 
-def sizes_under(folder: Path, full: bool = False) -> dict[str, int]:
+def sizes_under(folder: Path) -> dict[str, int]:
     """Every file at any depth, by its name within the folder."""
     if not is_remote(folder):
         files = (Path(root, name) for root, _, names in os.walk(folder) for name in names)
@@ -103,7 +100,7 @@ def sizes_under(folder: Path, full: bool = False) -> dict[str, int]:
     system, key = address(folder)
     forget_listings(folder)
     found = retrying(folder, lambda: system.find(key, detail=True))
-    return {name if full else name.removeprefix(key + "/"): info["size"] for name, info in found.items()}
+    return {name.removeprefix(key + "/"): info["size"] for name, info in found.items()}
 
 
 def for_each(place: Path, action: Callable[[T], object], items: Iterable[T]) -> None:

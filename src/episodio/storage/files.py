@@ -8,8 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias, cast
 
 from episodio.model.errors import DataError, blame
-from episodio.storage.remote import address, is_url, remote_path, retrying
-from episodio.storage.remote import is_remote as is_remote
+from episodio.storage.remote import address, is_remote, is_url, remote_path, retrying
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

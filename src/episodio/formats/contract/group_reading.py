@@ -20,7 +20,6 @@ from episodio.model.limits import require_within
 from episodio.model.notes import Kind, Note
 from episodio.model.roles import infer_field
 from episodio.model.schema import TEXT, Field, dtype_name
-from episodio.model.table import EpisodeRef
 
 HELD_AS_JSON = "json"  # A hint on an attribute: its text is JSON, and `null` where the episode has no value.
 _SMALL_BYTES = 1 << 18
@@ -131,13 +130,6 @@ def as_surveyed(values: Mapping[str, Any], specs: Mapping[str, Field]) -> dict[s
         elif spec.dtype == "uint64" and key in values:
             held[key] = np.asarray(values[key]).astype(np.uint64)[()]
     return held
-
-
-def damaged(ref: EpisodeRef, error: DataError) -> EpisodeRef:
-    """For damage that a scan meets. A fault of the disk or the network says nothing about the episode."""
-    if error.may_pass:
-        raise error
-    return ref._replace(problem=error)
 
 
 def hinted(spec: Field, format: str, hint: Any) -> Field:

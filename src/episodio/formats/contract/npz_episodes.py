@@ -11,18 +11,17 @@ import numpy as np
 
 from episodio.containers.npz import NpzFile, write_npz
 from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
+from episodio.formats.contract.sampling import first_sound, prevailing, schema_form, unread_files
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.episode import DEFAULT_SPLIT, Episode, ending_from_flags
-from episodio.model.errors import DataError, UsageError, blame, listing
+from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.manifest import MANIFEST_NAME, Manifest
-from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.roles import infer_field
 from episodio.model.schema import Field, Schema, dtype_name
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import entries, files_in, files_under, relative_name
+from episodio.storage.files import entries, files_in, relative_name
 from episodio.storage.workspace import Workspace
 
 _SPLIT_FOLDER = re.compile(r"(train|val|valid|validation|test|eval)(?:_episodes|_eps)?")
@@ -36,11 +35,6 @@ def split_folders(path: Path) -> dict[Path, str]:
     if is_ours and not files_in(path, ".npz"):
         found = {folder: folder.name for folder in folders if not (folder / MANIFEST_NAME).exists()}
     return dict(sorted(found.items(), key=lambda item: item[1] != DEFAULT_SPLIT))
-
-
-def first_readable(files: Sequence[Path]) -> NpzFile:
-    """A damaged first file should fail as an episode, and not hide what the dataset is."""
-    return first_sound(files, NpzFile)
 
 
 class NpzReader(Reader):
@@ -75,13 +69,7 @@ class NpzReader(Reader):
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         files = cls.files(path)
-        view = cls.over(path, files, manifest, by_vote=True)
-        if unread := sorted(set(files_under(path, ".npz")) - set(files)):
-            names = listing((relative_name(file, path) for file in unread), 2)
-            view = view.noting(
-                Note(Kind.WARNING, "", f"subfolders of {path} hold npz files that are not read: {names}")
-            )
-        return view
+        return cls.over(path, files, manifest, by_vote=True).noting(*unread_files(path, [".npz"], files))
 
     @classmethod
     def over(cls, path: Path, files: Sequence[Path], manifest: Manifest | None = None, by_vote: bool = False) -> View:

@@ -9,6 +9,7 @@ from episodio.model.manifest import Manifest
 from episodio.model.options import ReadOptions
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
+from episodio.storage.files import has_suffix
 
 
 class Reader(ABC):
@@ -47,9 +48,12 @@ class Reader(ABC):
     def file_of(self, ref: EpisodeRef) -> Path:
         return self.path / ref.file if ref.file else self.path
 
+    def locate(self, ref: EpisodeRef) -> str:
+        return f"{self.file_of(ref)}, episode {ref.number}"
+
     def source_files(self) -> list[Path]:
         files = self.files(self.path)
-        if not any(file.name.lower().endswith((".hdf5", ".h5", ".hdf")) for file in files):
+        if not any(has_suffix(file, ".hdf5", ".h5", ".hdf") for file in files):
             return files
         from episodio.containers.hdf5_links import linked_files
 

@@ -1,14 +1,17 @@
-"""Choosing the episode or file that stands for a dataset, when the first may be the damaged one."""
+"""Telling from its files what a dataset is, when any of them may be the damaged one."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
-from episodio.model.errors import DataError
+from episodio.model.errors import DataError, catch_damage, listing
+from episodio.model.notes import Kind, Note
 from episodio.model.schema import Schema
+from episodio.storage.files import files_under, relative_name
 
 S = TypeVar("S")
 T = TypeVar("T")
-_VOTERS = 5
+_VOTERS, _JUDGED = 5, 16
 
 
 def schema_form(schema: Schema) -> Hashable:
@@ -20,17 +23,30 @@ def first_sound(candidates: Iterable[S], describe: Callable[[S], T]) -> T:
     return prevailing(candidates, describe, None)
 
 
+def first_verdict(files: Sequence[S], judge: Callable[[S], bool]) -> bool:
+    """For detection: what the first few files say, passing over those too damaged to tell."""
+    for file in files[:_JUDGED]:
+        with catch_damage():
+            return judge(file)
+    return False
+
+
+def may_belong(file: S, judge: Callable[[S], bool]) -> bool:
+    """A file too damaged to tell counts as the dataset's, so that it is reported and not passed over."""
+    with catch_damage():
+        return judge(file)
+    return True
+
+
 def prevailing(candidates: Iterable[S], describe: Callable[[S], T], form: Callable[[T], Hashable] | None) -> T:
     """The first description whose form is met twice among the first few sound ones, or else the very first."""
     seen: dict[Hashable, T] = {}
     failure: DataError | None = None
     for candidate in candidates:
-        try:
+        with catch_damage() as damage:
             described = describe(candidate)
-        except DataError as error:
-            if error.may_pass:
-                raise
-            failure = failure or error
+        if damage.error:
+            failure = failure or damage.error
             continue
         if form is None:
             return described
@@ -42,3 +58,10 @@ def prevailing(candidates: Iterable[S], describe: Callable[[S], T], form: Callab
     if not seen:
         raise failure or DataError("there are no episodes here. Check the path.")
     return next(iter(seen.values()))
+
+
+def unread_files(folder: Path, suffixes: Sequence[str], read: Iterable[Path]) -> list[Note]:
+    """A warning, if there are files at any depth that look like episodes and are left out."""
+    unread = [relative_name(file, folder) for file in sorted(set(files_under(folder, *suffixes)) - {folder, *read})]
+    text = f"{folder} holds {suffixes[0]} files that are not read: {listing(unread, 2)}"
+    return [Note(Kind.WARNING, "", text)] if unread else []

@@ -1,7 +1,6 @@
 """From the features that info.json declares to fields. Where the files say otherwise, they are right."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -14,7 +13,7 @@ from episodio.codecs.text import normalised
 from episodio.codecs.video.column import Convert, pixels_as
 from episodio.codecs.video.track import Stream, probe
 from episodio.containers.parquet import ParquetRows, element_dtype, json_texts, to_numpy
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import blame, catch_damage
 from episodio.model.limits import require_within
 from episodio.model.roles import conventional_role, picture_layout
 from episodio.model.schema import TEXT, Field, Role, array_dtype, dtype_name
@@ -55,7 +54,7 @@ def table_field(key: str, feature: Mapping[str, Any], rows: ParquetRows | None, 
     dtype, shape = feature.get("dtype"), tuple(int(size) for size in feature.get("shape") or ())
     if rows and key in rows.names:
         dtype = element_dtype(rows.schema.field(key).type)
-        with suppress(DataError), blame(rows.path):
+        with catch_damage(), blame(rows.path):
             stored = to_numpy(rows.read(key, 0, 1)).shape[1:]
             shape = shape if shape and prod(shape) == prod(stored) else stored
     if not _is_array_dtype(dtype) or (dtype == TEXT and prod(shape) != 1):
@@ -91,7 +90,7 @@ def _camera(key: str, feature: Mapping[str, Any], size: Sequence[int], recorded:
 
 def image_field(key: str, feature: Mapping[str, Any], first: bytes | None, recorded: Field | None) -> Field:
     size, dtype, codec = _declared_size(feature), recorded.dtype if recorded else "uint8", "png"
-    with suppress(DataError), blame(key):
+    with catch_damage(), blame(key):
         if first:
             codec = images.sniff(first)
             pixels = images.decode(first, size[2] if codec == "jpeg" else None)
@@ -101,7 +100,7 @@ def image_field(key: str, feature: Mapping[str, Any], first: bytes | None, recor
 
 def first_stream(paths: Iterable[Path]) -> Stream | None:
     for path in paths:
-        with suppress(DataError), blame(path):
+        with catch_damage(), blame(path):
             return probe(path)
     return None
 

@@ -11,7 +11,7 @@ import numpy as np
 from episodio.codecs.video.writing import frame_rate
 from episodio.model.columns import objects
 from episodio.model.episode import DEFAULT_SPLIT
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, blame, catch_damage
 from episodio.storage.files import files_under, inside, open_file, read_json
 
 FORMATS = ("lerobot", "lerobot-v2")
@@ -44,10 +44,9 @@ def is_v2(root: Path) -> bool | None:
     """None where this is no LeRobot dataset. One whose info.json is damaged is known by its other files."""
     if not (root / INFO).is_file():
         return None
-    try:
+    with catch_damage(), blame(root / INFO):
         return str(read_json(root / INFO)["codebase_version"]).startswith("v2")
-    except (DataError, KeyError, TypeError):
-        return True if (root / EPISODE_LINES).is_file() else False if (root / TASKS_TABLE).is_file() else None
+    return True if (root / EPISODE_LINES).is_file() else False if (root / TASKS_TABLE).is_file() else None
 
 
 def read_info(root: Path, major: str) -> dict[str, Any]:
@@ -88,11 +87,9 @@ def fill(template: str, **values: object) -> str:
 
 def dataset_files(root: Path) -> list[Path]:
     folders = {"data", "videos"}
-    try:
+    with catch_damage(), blame(root / INFO):
         templates = [read_json(root / INFO).get(key) for key in ("data_path", "video_path")]
         folders |= {str(template).split("/")[0] for template in templates if re.match(r"[\w-]+/", str(template))}
-    except (DataError, AttributeError):
-        pass
     own = [root / name for name in META_FILES if (root / name).is_file()]
     places = [inside(root, name) for name in (EPISODES_FOLDER, *sorted(folders - {"meta"}))]
     return own + [file for place in places if place.is_dir() for file in files_under(place, ".parquet", ".mp4")]

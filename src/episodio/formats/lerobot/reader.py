@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -20,7 +19,7 @@ from episodio.formats.lerobot import features, layout, modality
 from episodio.formats.lerobot.columns import PictureFiles, TableColumn, task_texts
 from episodio.model.columns import Column, Computed, objects
 from episodio.model.episode import Ending, Episode, ending_from_flags
-from episodio.model.errors import DataError, blame, listing
+from episodio.model.errors import DataError, blame, catch_damage, listing
 from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
@@ -164,14 +163,14 @@ class BaseReader(Reader):
 
     def _first_sound(self, table: EpisodeTable) -> tuple[EpisodeRef | None, ParquetRows | None]:
         for ref in islice(table, _PROBED_FILES):
-            with suppress(DataError), blame(ref.file):
+            with catch_damage(), blame(ref.file):
                 rows = self._rows(ref)
                 self._is_off_the_grid(rows, ref)
                 return ref, rows
         return None, None
 
     def _first_picture(self, rows: ParquetRows | None, key: str) -> bytes | None:
-        with suppress(DataError), blame(key):
+        with catch_damage(), blame(key):
             return PictureFiles(self.path, rows, key, 0, 1)[0] if rows else None
         return None
 
@@ -192,7 +191,7 @@ class BaseReader(Reader):
         try:
             rows, schema = self._rows(ref), self.schema
         except DataError as error:  # Several episodes share a file, so its name alone is not enough.
-            raise DataError(error.problem, f"{self.file_of(ref)}, episode {ref.number}") from error.__cause__
+            raise DataError(error.problem, self.locate(ref)) from error.__cause__
         columns = {key: self._column(rows, ref, key, spec) for key, spec in schema.fields.items()}
         attributes = dict(zip(schema.attributes, ref.detail.attributes, strict=True))
         is_lost = "timestamp" not in columns and self._is_off_the_grid(rows, ref)
@@ -221,7 +220,7 @@ class BaseReader(Reader):
         return Ending.TERMINATED if is_told and np.any(columns["next.done"][-1]) else ending
 
     def stored_timestamps(self, ref: EpisodeRef) -> np.ndarray | None:
-        with blame(f"{self.file_of(ref)}, episode {ref.number}"):
+        with blame(self.locate(ref)):
             return _timestamps(self._rows(ref), ref)
 
     def stored_statistics(self) -> Statistics:

@@ -25,7 +25,7 @@ from episodio.formats.minari.storages import (
 )
 from episodio.model.columns import Chained, Column, LazyColumn
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, blame, listing
+from episodio.model.errors import DataError, blame, catch_damage, listing
 from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
@@ -166,18 +166,16 @@ def _scan(
     for number in range(total):
         file = storage.location(number)
         ref = EpisodeRef(relative_name(file, path), number, name=f"episode_{number}")
-        try:
-            with blame(f"{file}, episode {number}"):
-                if number not in present:
-                    raise DataError(f"it is missing, though {METADATA} counts {total}. Restore it from a good copy.")
-                attributes = storage.attributes(number)
-                length = int(attributes["total_steps"]) + 1 if "total_steps" in attributes else UNKNOWN_LENGTH
-                require_within("steps", length)
-                derived = derived or "rewards_sum" in attributes
-                survey.add(_passed_on(attributes))
-            refs.append(ref._replace(length=length))
-        except DataError as error:
-            refs.append(groups.damaged(ref, error))
+        with catch_damage() as damage, blame(f"{file}, episode {number}"):
+            if number not in present:
+                raise DataError(f"it is missing, though {METADATA} counts {total}. Restore it from a good copy.")
+            attributes = storage.attributes(number)
+            length = int(attributes["total_steps"]) + 1 if "total_steps" in attributes else UNKNOWN_LENGTH
+            require_within("steps", length)
+            derived = derived or "rewards_sum" in attributes
+            survey.add(_passed_on(attributes))
+            ref = ref._replace(length=length)
+        refs.append(ref._replace(problem=damage.error))
     if extra := sorted(number for number in present if number >= total):
         text = f"{path}: episodes {listing(extra)} are not read, as {METADATA} counts only {total}"
         notes.append(Note(Kind.WARNING, "", text))

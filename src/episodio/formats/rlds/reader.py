@@ -13,7 +13,7 @@ from episodio.formats.rlds.features import Leaf
 from episodio.formats.rlds.layout import FEATURES, INFO, METADATA, Layout, read_layout
 from episodio.model.columns import Column
 from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, blame, catch_damage
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
@@ -49,12 +49,10 @@ class RldsReader(Reader):
     @classmethod
     def files(cls, path: Path) -> list[Path]:
         files = [file for file in entries(path)[0] if _OWN_FILE.fullmatch(file.name)]
-        try:
-            listed = [path / shard.file for shard in read_layout(path).shards]
-        except DataError:
-            return files
-        known = set(files)
-        return files + [file for file in listed if file not in known and file.exists()]
+        with catch_damage():
+            known, listed = set(files), [path / shard.file for shard in read_layout(path).shards]
+            files += [file for file in listed if file not in known and file.exists()]
+        return files
 
     @classmethod
     def derived_files(cls, path: Path) -> list[Path]:
@@ -92,7 +90,7 @@ class RldsReader(Reader):
         try:
             return index.span(ref.start, use_cache)
         except DataError as error:
-            raise DataError(error.problem, f"{self.file_of(ref)}, episode {ref.number}") from error.__cause__
+            raise DataError(error.problem, self.locate(ref)) from error.__cause__
 
     def record(self, ref: EpisodeRef, use_cache: bool = False) -> bytes:
         return tfrecord.read_record(self.file_of(ref), self.record_span(ref, use_cache)[0])
@@ -124,21 +122,17 @@ class RldsReader(Reader):
                 break
             if ref.problem:
                 continue
-            try:
-                with blame(self.path):
-                    columns = self.read(ref).columns
-                    values = [np.asarray(columns[key]) for key in (*actions, *self.schema.with_role(Role.REWARD))]
-                    if not len(columns[last]):
-                        continue
-                    if not np.any(columns[last][-1:]) or any(column[-1:].any() for column in values):
-                        return False
-                    # Where zero actions are common, as with discrete ones, a last zero says little.
-                    steps = np.any([v[:-1].any(axis=tuple(range(1, v.ndim))) for v in values[: len(actions)]], axis=0)
-                    acted += 1 if np.size(steps) and np.all(steps) else 0.2 * np.any(steps)
-                    sampled += 1
-            except DataError as error:
-                if error.may_pass:  # Damage is reported when the episode itself is read.
-                    raise
+            with catch_damage(), blame(self.path):  # Damage is reported when the episode itself is read.
+                columns = self.read(ref).columns
+                values = [np.asarray(columns[key]) for key in (*actions, *self.schema.with_role(Role.REWARD))]
+                if not len(columns[last]):
+                    continue
+                if not np.any(columns[last][-1:]) or any(column[-1:].any() for column in values):
+                    return False
+                # Where zero actions are common, as with discrete ones, a last zero says little.
+                steps = np.any([v[:-1].any(axis=tuple(range(1, v.ndim))) for v in values[: len(actions)]], axis=0)
+                acted += 1 if np.size(steps) and np.all(steps) else 0.2 * np.any(steps)
+                sampled += 1
         return acted >= 1
 
 
@@ -163,11 +157,7 @@ def _with_labels(path: Path, leaf: Leaf) -> Leaf:
 
 def _absent(spec: Field) -> Any:
     dtype = array_dtype(spec.dtype)
-    lowest = (
-        ""
-        if spec.dtype == TEXT
-        else 0
-        if dtype.kind == "b"
-        else (np.finfo if dtype.kind == "f" else np.iinfo)(dtype).min
-    )
+    lowest: Any = "" if spec.dtype == TEXT else 0
+    if dtype.kind in "fiu":
+        lowest = (np.finfo if dtype.kind == "f" else np.iinfo)(dtype).min
     return np.full(spec.fixed_shape, lowest, dtype)[()]

@@ -8,10 +8,11 @@ import numpy as np
 
 from episodio.containers import tfrecord
 from episodio.formats.rlds.layout import INFO, Layout, Shard
-from episodio.model.errors import DataError, listing
+from episodio.model.errors import DataError, catch_damage, listing
 from episodio.model.notes import Kind, Note
 from episodio.model.table import EpisodeTable
-from episodio.storage.files import entries, is_remote
+from episodio.storage.files import entries
+from episodio.storage.remote import is_remote
 
 SHARD_FILE = re.compile(r"(.+\.tfrecord-)(\d+)(?:-of-(\d+))?")
 WORTH_CACHING = 256  # Records.
@@ -86,12 +87,9 @@ def salvaged_tables(folder: Path, layout: Layout, notes: list[Note]) -> list[Epi
 
 
 def _records_in(path: Path, listed: int) -> int:
-    try:
+    with catch_damage():
         return fitted(tfrecord.scan(path), listed).total
-    except DataError as error:
-        if error.may_pass:
-            raise
-        return listed  # Reading each of them meets the same error.
+    return listed  # Reading each of them meets the same error.
 
 
 def take_stock(folder: Path, layout: Layout) -> tuple[DataError | None, list[Note]]:

@@ -19,6 +19,8 @@ from episodio.model.notes import Kind, Note
 from episodio.model.options import ShardSize
 from episodio.model.view import View
 from episodio.storage.durability import start_writeback
+from episodio.storage.files import file_state
+from episodio.storage.remote import forget_listings
 from episodio.storage.workspace import Workspace, copy_range
 
 DEFAULT_SHARD_SIZE = ShardSize(200_000_000, in_bytes=True)
@@ -164,7 +166,8 @@ class RldsWriter(Writer):
 
 def _join(name: str, spans: list[list[Any]], work: Workspace) -> None:
     part, _, size = spans[0]
-    if len(spans) == 1 and work.part_path(part).stat().st_size == size:
+    forget_listings(work.staging)  # Other machines made the parts.
+    if len(spans) == 1 and file_state(work.part_path(part))[0] == size:
         work.adopt(name, work.part_path(part))
         return
     with work.output(name) as path, path.open("wb") as shard:

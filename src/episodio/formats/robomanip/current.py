@@ -13,18 +13,17 @@ from episodio.codecs.video.track import probe, whole
 from episodio.containers import hdf5
 from episodio.formats.contract import group_reading as groups
 from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import prevailing, schema_form
+from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
 from episodio.formats.robomanip.legacy import RobomanipReader, current_name, series_field
 from episodio.model.columns import Column
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame, listing
+from episodio.model.errors import DataError, blame
 from episodio.model.manifest import Manifest
-from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.schema import TEXT, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
-from episodio.storage.files import entries, files_in, files_under, has_suffix, inside, natural_key, relative_name, walk
+from episodio.storage.files import entries, files_in, has_suffix, inside, natural_key, relative_name, walk
 
 _MAIN, _VIDEO = "main.rmb.hdf5", ".rmb.mp4"
 _MARKS = ("RmbData", "RoboManipBaselines")  # How the attribute `format` starts.
@@ -37,22 +36,16 @@ def _is_compact(path: Path) -> bool:
     return has_suffix(path, ".rmb")
 
 
-def _is_marked(path: Path) -> bool | None:
-    """None for a file too damaged to tell."""
-    try:
-        with hdf5.open_hdf5(path) as file, blame(path):
-            return str(groups.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
-    except DataError as error:
-        if error.may_pass:
-            raise
-        return None
+def _is_marked(path: Path) -> bool:
+    with hdf5.open_hdf5(path) as file, blame(path):
+        return str(groups.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
 
 
 def _holds_recordings(folder: Path) -> bool:
     if _is_compact(folder) or any(map(_is_compact, entries(folder)[1])):
         return True
     files = [file for file in files_in(folder, *hdf5.SUFFIXES) if has_suffix(file, *hdf5.SUFFIXES)]
-    return next((verdict for verdict in map(_is_marked, files[:16]) if verdict is not None), False)
+    return first_verdict(files, _is_marked)
 
 
 def _recordings(path: Path) -> list[Path]:
@@ -60,7 +53,7 @@ def _recordings(path: Path) -> list[Path]:
         return [path] if _holds_recordings(path) else []
     found = []
     for _, files, folders in walk(path):
-        found += [file for file in files if has_suffix(file, *hdf5.SUFFIXES) and _is_marked(file) is not False]
+        found += [file for file in files if has_suffix(file, *hdf5.SUFFIXES) and may_belong(file, _is_marked)]
         found += filter(_is_compact, folders)
         folders[:] = [folder for folder in folders if not _is_compact(folder)]
     return sorted(found, key=lambda recording: natural_key(relative_name(recording, path)))
@@ -102,9 +95,7 @@ class RecordingReader(Reader):
         schema = prevailing(recordings, _schema_of, schema_form)
         files = [relative_name(recording, path) for recording in recordings]
         table = EpisodeTable.of(len(files), file=files, name=[recording.stem for recording in recordings])
-        older = [relative_name(file, path) for file in files_under(path, ".npz") if file != path]
-        notes = [Note(Kind.WARNING, "", f"{path} also holds npz files, which are not read: {listing(older, 2)}")]
-        return View.of(cls(path, schema), schema, table, notes if older else ())
+        return View.of(cls(path, schema), schema, table, unread_files(path, [".npz"], ()))
 
     def read(self, ref: EpisodeRef) -> Episode:
         recording = self.file_of(ref)

@@ -11,7 +11,8 @@ import numpy as np
 from episodio.codecs import images
 from episodio.codecs.frames import EncodedFrames
 from episodio.containers.npz import NpzFile
-from episodio.formats.contract.npz_episodes import NpzReader, first_readable
+from episodio.formats.contract.npz_episodes import NpzReader
+from episodio.formats.contract.sampling import first_sound
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError, blame
 from episodio.model.manifest import Manifest
@@ -55,7 +56,9 @@ class RobomanipReader(NpzReader):
         groups = [files_in(path, ".npz")]
         if not groups[0]:
             groups = [files for folder in entries(path)[1] if (files := files_in(folder, ".npz"))]
-        return bool(groups) and all(has_suffix(g[0], ".npz") and cls.recognises(first_readable(g)) for g in groups)
+        return bool(groups) and all(
+            has_suffix(g[0], ".npz") and cls.recognises(first_sound(g, NpzFile)) for g in groups
+        )
 
     @classmethod
     def recognises(cls, sample: NpzFile) -> bool:

@@ -14,7 +14,7 @@ from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.robomimic import libero
 from episodio.formats.robomimic.masks import read_masks
 from episodio.model.episode import Ending, Episode, ending_from_flags
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, blame, catch_damage
 from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
@@ -137,18 +137,16 @@ def _field(key: str, spec: Field) -> Field:
 def _scan(
     path: Path, data: Any, number: int, name: str, per_demo: Collection[str], survey: groups.AttributeSurvey
 ) -> EpisodeRef:
-    try:
-        with blame(f"{path}, episode {number} ({name})"):
-            demo = data[name]
-            values = groups.attributes_of(demo)
-            length = int(values.pop(LENGTH, UNKNOWN_LENGTH))
-            require_within("steps", length)
-            if per_demo:
-                values |= {key: groups.value_of(dataset) for key, dataset in hdf5.datasets(demo) if key in per_demo}
-            survey.add(values)
+    with catch_damage() as damage, blame(f"{path}, episode {number} ({name})"):
+        demo = data[name]
+        values = groups.attributes_of(demo)
+        length = int(values.pop(LENGTH, UNKNOWN_LENGTH))
+        require_within("steps", length)
+        if per_demo:
+            values |= {key: groups.value_of(dataset) for key, dataset in hdf5.datasets(demo) if key in per_demo}
+        survey.add(values)
         return EpisodeRef(name=name, length=max(length, UNKNOWN_LENGTH))
-    except DataError as error:
-        return groups.damaged(EpisodeRef(name=name), error)
+    return EpisodeRef(name=name, problem=damage.error)
 
 
 def _rate(stored: Mapping[str, Any]) -> float | None:
