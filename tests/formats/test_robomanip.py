@@ -15,7 +15,7 @@ from support.groups import convert, cut_short, load, skipped, view_of
 from support.videos import write_video
 
 from episodio import DataError
-from episodio.formats.robomanip import RobomanipReader
+from episodio.formats.robomanip.legacy import LegacyReader
 
 # OpenCV 4.10's encoding of EXR_DEPTH. Version 5 cannot write EXR.
 EXR_DEPTH = np.arange(48, dtype=np.float32).reshape(6, 8) / 8 + 0.5
@@ -154,7 +154,7 @@ def test_current_recordings_give_frames_depth_task_and_rate(tmp_path, suffix):
         assert (episode.columns["task_desc"][0], episode.attributes) == (f"task {number}", {"world_idx": number % 2})
     assert view_of(tmp_path / "in").schema.fps == 31.25
     assert (len(load(paths[0])), len(load(paths[0].parent))) == (1, 2)
-    assert RobomanipReader.files(tmp_path / "in") == []
+    assert LegacyReader.files(tmp_path / "in") == []
 
 
 def test_a_compact_recording_becomes_rlds(tmp_path, tfds):

@@ -34,7 +34,7 @@ def test_a_fault_while_opening_never_gives_another_dataset(cli, tmp_path, monkey
         try:
             assert described(tmp_path / name) == expected
         except DataError as error:
-            assert error.may_pass  # noqa: PT017
+            assert error.may_pass
         if next(calls) <= failing:
             break
     assert failing > 0

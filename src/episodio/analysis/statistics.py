@@ -17,12 +17,11 @@ from episodio.model.columns import windows
 from episodio.model.errors import DataError, UsageError, listing
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import ACTION_SIDE, FLAGS, Field, Role, Schema
-from episodio.model.statistics import Summary
+from episodio.model.statistics import QUANTILES, Summary
 from episodio.model.view import View
 from episodio.transforms.fields import matching
 
 STATISTICS_VERSION = 1
-QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _WIDEST = 4096  # Dimensions of a field that is summed up unasked.
 
 

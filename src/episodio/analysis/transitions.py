@@ -18,9 +18,8 @@ def transition_arrays(view: View, rows: np.ndarray, observed: Sequence[str], wit
     actions = sorted(key for key, spec in schema.with_role(Role.ACTION).items() if spec.is_numeric)
     if not (actions and len(view)):
         raise UsageError(f"There are no transitions: this dataset has no {'action' if len(view) else 'episodes'}.")
-    has_extra_row = schema.alignment is not Alignment.TRANSITIONS
     observed = _observed(schema, observed)
-    total, at = int(np.maximum(0, rows - has_extra_row).sum()), 0
+    total, at = int(np.maximum(0, rows - schema.alignment.extra_rows).sum()), 0
     arrays: dict[str, np.ndarray] = {}
     view = realign(view, Alignment.TRANSITIONS, keep_next=with_next)
     schema, later = view.schema, next_observations(view.schema)

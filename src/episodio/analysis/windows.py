@@ -25,7 +25,7 @@ class Windows:
             raise UsageError(f"Windows need the name {IS_PAD} for their mask. Leave that field out with keep=.")
         self._view, self._keys = realign(view, Alignment.TRANSITIONS), tuple(keys)
         self._horizon, self._before, self._stride = horizon, padding[0], stride
-        steps = rows - (view.schema.alignment is not Alignment.TRANSITIONS)
+        steps = rows - view.schema.alignment.extra_rows
         counts = np.maximum(0, (steps + sum(padding) - horizon) // stride + 1) * (steps > 0)
         self._firsts = np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
         self._open = Recent(2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from episodio.api.episode import Episode
 from episodio.model import episode as model
+from episodio.model.columns import blank_row
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import ACTION_SIDE, END_FLAGS, Alignment, Field, Role, dtype_name
@@ -95,7 +96,7 @@ class Intake:
                     f"field {key} has {len(values)} rows for {rows} observations. "
                     "As in the first episode, it needs one row fewer, and at least one."
                 )
-            blank = np.full_like(values[:1], "" if values.dtype == object else 0)
+            blank = blank_row(values)
             last = blank if role in (*ACTION_SIDE, Role.FIRST) else values[-1:]
             columns[key] = np.concatenate([blank, values] if role in END_FLAGS else [values, last])
         return episode.with_columns(columns)

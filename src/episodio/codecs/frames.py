@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
 from episodio.codecs import images
 from episodio.model.columns import Column, LazyColumn
 from episodio.model.errors import DataError, blame
+from episodio.model.limits import require_within
 from episodio.model.schema import Field
 
 _WORTH_A_THREAD = 1 << 20  # Decoded bytes.
@@ -23,6 +25,11 @@ class EncodedFrames(LazyColumn):
         super().__init__(length, spec.fixed_shape, spec.dtype)
         self._load, self.swapped = cache(load), spec.swapped
         self._channels = spec.channels
+
+    @classmethod
+    def of(cls, files: Sequence[bytes], spec: Field) -> Self:
+        require_within("steps", len(files))
+        return cls(lambda: files, len(files), spec)
 
     def decode(self, payload: bytes) -> np.ndarray:
         pixels = images.decode(payload, self._channels, self.swapped)
@@ -92,3 +99,12 @@ def as_files(column: Column, codec: str) -> list[bytes]:
         if all(images.sniff(payload) in ("jpeg", "png") for payload in payloads):
             return payloads
     return [images.encode(frame, codec) for frame in column]
+
+
+def picture_field(payload: bytes, swapped: bool = False) -> Field:
+    """Of a camera whose first frame is this file."""
+    codec, pixels = images.sniff(payload), images.decode(payload)
+    shape = pixels.shape[:2] if pixels.shape[2] == 1 else pixels.shape
+    swapped = swapped and len(shape) == 3
+    layout: Any = "hw" if len(shape) == 2 else "hwc"
+    return Field(pixels.dtype.name, shape, image=layout, encoding=codec, swapped=swapped, lossy=codec == "jpeg")

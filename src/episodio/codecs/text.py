@@ -20,6 +20,14 @@ def to_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
+def mended(texts: np.ndarray) -> np.ndarray:
+    """Bytes that are not UTF-8 become U+FFFD. If there are none, this is `texts` itself."""
+    valid = {text: to_bytes(text).decode(errors="replace") for text in set(texts.flat)}
+    if all(text == kept for text, kept in valid.items()):
+        return texts
+    return objects([valid[text] for text in texts.flat]).reshape(texts.shape)
+
+
 def normalised(values: np.ndarray) -> np.ndarray:
     """An array as the model holds it: text as objects, numbers in this machine's byte order."""
     if values.dtype.kind in "OSUT":

@@ -4,6 +4,7 @@ Making an entry compresses, and needs no HDF5, so workers do it side by side. Ad
 cost a fraction of what h5py's own create_dataset does.
 """
 
+import json
 import marshal
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -14,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from episodio.codecs import deflate
-from episodio.containers.hdf5 import create_hdf5, storable
+from episodio.containers.hdf5_writing import create_hdf5, storable
 from episodio.model.columns import WINDOW_BYTES, Column, objects
 from episodio.model.schema import TEXT
 
@@ -41,6 +42,17 @@ def value_entry(kind: str, name: str, value: Any) -> Entry:
     if values.dtype.kind not in "OSUT":
         return Entry(kind, name, values.dtype.str, values.shape, 0, values.tobytes())
     return Entry(kind, name, TEXT, values.shape, 0, b"\0".join(storable(name, values.astype(object)).flat))
+
+
+def plain(value: Any) -> Any:
+    """As HDF5 can hold it: what is neither text nor an array becomes JSON."""
+    if isinstance(value, str | bytes | np.ndarray | np.generic):
+        return value
+    try:
+        values = np.asarray(value)
+    except ValueError:
+        return json.dumps(value, default=str)
+    return values if values.dtype != object else json.dumps(value, default=str)
 
 
 def column_entries(name: str, column: Column) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""Zarr format 2 stores, in a folder or a zip: JSON beside chunks that numcodecs encodes."""
+"""Reading zarr format 2 stores, in a folder or a zip: JSON beside chunks that numcodecs encodes."""
 
 import base64
 import json
@@ -14,18 +14,13 @@ import numpy as np
 from episodio.codecs.text import normalised
 from episodio.containers import zarr_codecs, zip_archive
 from episodio.containers.blocks import BlockedArray
-from episodio.containers.zarr_codecs import codec
 from episodio.model.errors import DataError, blame
 from episodio.model.limits import limit, require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
 from episodio.storage.files import inside, natural_key, read_bytes, relative_name, walk
 from episodio.storage.placeholders import blame_file, placeholder_problem
 
-GROUP = json.dumps({"zarr_format": 2}).encode()
-COMPRESSOR = {"id": "blosc", "cname": "lz4", "clevel": 5, "shuffle": 1, "blocksize": 0}
-_SAMPLE_BYTES, _WORTHWHILE = 1 << 14, 0.75
 _MOST_ABSENT = 1_000_000  # Chunks of one array. Each is listed.
-_TEXT_FILTER = {"id": "vlen-utf8"}
 _CHUNK_NAME = re.compile(r"[0-9]+([./][0-9]+)*")
 
 
@@ -165,38 +160,3 @@ class ZarrArray:
             data = zarr_codecs.decode(config, data, count, most)
         values = data if self._dtype.hasobject else np.frombuffer(data, self._dtype)
         return values.reshape(self._chunks, order=self._spec.get("order", "C"))
-
-
-def array_json(spec: Field, rows: int, chunk_rows: int) -> bytes:
-    is_text = spec.dtype == TEXT
-    described = {
-        "zarr_format": 2,
-        "shape": [rows, *spec.shape],
-        "chunks": [chunk_rows, *spec.shape],
-        "dtype": array_dtype(spec.dtype).str,
-        "compressor": COMPRESSOR,
-        "filters": [_TEXT_FILTER] if is_text else None,
-        "fill_value": None if is_text else False if spec.dtype == "bool" else 0,
-        "order": "C",
-    }
-    return json.dumps(described, indent=2).encode()
-
-
-def chunk_name(spec: Field, number: int) -> str:
-    return str(number) + ".0" * len(spec.shape)
-
-
-def encode_chunk(values: np.ndarray) -> bytes:
-    if values.dtype == object:
-        return codec(COMPRESSOR).encode(codec(_TEXT_FILTER).encode(values))
-    # A Blosc frame says itself whether it is compressed, so the array's settings hold either way.
-    return codec(COMPRESSOR if _shrinks(values) else {**COMPRESSOR, "clevel": 0}).encode(values)
-
-
-def _shrinks(values: np.ndarray) -> bool:
-    """Going by four samples. On noisy camera frames LZ4 takes a fifth of the whole job, and saves little."""
-    if values.nbytes < 32 * _SAMPLE_BYTES:
-        return True
-    flat, size = values.reshape(-1), _SAMPLE_BYTES // values.itemsize
-    sample = np.concatenate([flat[at : at + size] for at in range(0, len(flat) - size, len(flat) // 4 + 1)])
-    return len(codec(COMPRESSOR).encode(sample)) < _WORTHWHILE * sample.nbytes

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from episodio.codecs.frames import EncodedFrames, can_copy
-from episodio.containers import hdf5
+from episodio.codecs.frames import EncodedFrames, can_copy, picture_field
+from episodio.containers import hdf5, hdf5_values
 from episodio.containers.hdf5_entries import Entry, column_entries, value_entry, write_entries
 from episodio.formats.contract import fitting
-from episodio.formats.contract import group_reading as groups
-from episodio.formats.contract.group_writing import attribute_entries, fit_groups, located
+from episodio.formats.contract.attributes import AttributeSurvey, attribute_entries
+from episodio.formats.contract.group_writing import fit_groups, located
 from episodio.formats.contract.reader import Reader
 from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
 from episodio.formats.contract.writer import Batch, Writer
-from episodio.model.columns import Column, Computed
+from episodio.model.columns import Column, Computed, stretches
 from episodio.model.episode import Episode, ending_from_flags
 from episodio.model.errors import DataError, UsageError, blame
 from episodio.model.manifest import Manifest
@@ -30,7 +30,7 @@ from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
 from episodio.storage.files import files_in, relative_name
 from episodio.storage.workspace import Workspace
-from episodio.transforms import fields, pictures, values
+from episodio.transforms import fields, values
 from episodio.transforms.alignment import realign
 
 _QPOS, _QVEL, _IMAGES = "observations/qpos", "observations/qvel", "observations/images/"
@@ -83,19 +83,15 @@ class AlohaReader(Reader):
         """Compression is a choice made for each file, so this one may differ from the first."""
         spec = self._schema.fields.get(key)
         if spec and _is_compressed(key, dataset):
-            return groups.StoredFiles(dataset).column(replace(spec, swapped=self._swapped))
+            return EncodedFrames.of(hdf5_values.StoredFiles(dataset), replace(spec, swapped=self._swapped))
         if spec and can_copy(spec):  # A writer that expects to copy JPEGs would encode these pixels as JPEG.
             raise DataError(f"field {key} is not compressed, as it is in other files. Convert the two kinds apart.")
-        return groups.column_of(key, dataset)
+        return hdf5_values.column_of(key, dataset)
 
 
 def _contents(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The datasets with a row for each step, and the episode's own values."""
-    datasets = {key: dataset for key, dataset in hdf5.datasets(file) if key != _LENGTHS}
-    attributes = groups.attributes_of(file, skipped=[_COMPRESS])
-    for key in [key for key, dataset in datasets.items() if not dataset.shape]:
-        attributes[key] = groups.value_of(datasets.pop(key))
-    return datasets, attributes
+    datasets, attributes = hdf5_values.contents(file, skipped=[_COMPRESS])
+    return {key: dataset for key, dataset in datasets.items() if key != _LENGTHS}, attributes
 
 
 def _is_compressed(key: str, dataset: Any) -> bool:
@@ -108,14 +104,14 @@ def _schema_of(path: Path, swapped: bool) -> Schema:
         (datasets, attributes), specs = _contents(file), {}
         for key, dataset in datasets.items():
             if _is_compressed(key, dataset):
-                spec = groups.picture_field(groups.StoredFiles(dataset)[0], swapped)
+                spec = picture_field(hdf5_values.StoredFiles(dataset)[0], swapped)
             else:
                 spec = hdf5.field_of(dataset)
             specs[key] = infer_field(key, spec, unnamed=None)
         if "base_action" in specs and "action" in specs:
             specs["action"] = replace(specs["action"], label="arms")
             specs["base_action"] = replace(specs["base_action"], role=Role.ACTION, label="base")
-    survey = groups.AttributeSurvey()
+    survey = AttributeSurvey()
     survey.add(attributes)
     return Schema(specs, survey.fields())
 
@@ -128,7 +124,7 @@ class AlohaWriter(Writer):
         view = fitting.drop_boundary_flags(fitting.drop_irregular(view, self.format))
         view = realign(fitting.one_action(view, "action", self.format), Alignment.TRANSITIONS)
         if view.schema.format != self.format:
-            view = pictures.with_layout(view, [k for k, s in view.schema.cameras().items() if s.image == "chw"], "hwc")
+            view = fitting.channels_last(view)
             view = values.reshape(view, "action", view.schema.fields["action"].fixed_shape or (1,))
             view = fitting.name_fields(_with_qpos(view), self.format, _name_of)
         if _QPOS not in view.schema.fields:
@@ -185,8 +181,9 @@ def _has_own_jpeg(spec: Field) -> bool:
 
 
 def _payloads(column: Any) -> Iterator[bytes]:
-    for start in range(0, len(column), 64):
-        yield from column[start : start + 64].payloads()
+    some: Any
+    for some in stretches(column, 64):
+        yield from some.payloads()
 
 
 def _padded(width: int, column: Column) -> np.ndarray:
@@ -200,8 +197,8 @@ def _with_qpos(view: View) -> View:
     named = [key for label in _JOINT_LABELS for key, spec in vectors.items() if spec.label == label]
     chosen = named[:1] or list(vectors)
     if len(chosen) == 1 and len(vectors[chosen[0]].shape) == 1:
-        return fields.rename(view, {chosen[0]: _QPOS}, {})
-    return values.join(view, chosen, _QPOS, Field("", role=Role.OBSERVATION, label="qpos")) if chosen else view
+        return fields.rename(view, {chosen[0]: _QPOS})
+    return values.join(view, chosen, _QPOS, Role.OBSERVATION, "qpos") if chosen else view
 
 
 def _name_of(key: str, spec: Field) -> str:

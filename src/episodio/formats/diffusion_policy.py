@@ -5,18 +5,15 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from episodio.codecs.text import to_bytes
-from episodio.containers import zarr, zip_archive
+from episodio.containers import zarr, zarr_writing, zip_archive
 from episodio.containers.blocks import BlockedArray
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
 from episodio.formats.contract.reader import Reader
-from episodio.model.columns import objects
 from episodio.model.episode import Episode, ending_from_flags
 from episodio.model.errors import DataError, UsageError, blame, listing
 from episodio.model.limits import require_within
@@ -24,13 +21,12 @@ from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.roles import infer_field
-from episodio.model.schema import TEXT, Alignment, Field, Role, Schema
+from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import Step, View
+from episodio.model.view import View
 from episodio.storage.files import has_suffix
 from episodio.storage.handles import Recent
 from episodio.storage.workspace import Workspace
-from episodio.transforms import pictures
 from episodio.transforms.alignment import realign
 
 _ENDS = "meta/episode_ends"
@@ -139,16 +135,15 @@ class DiffusionPolicyWriter(LongArrayWriter):
         view = fitting.one_action(view, "action", self.format, required=False)
         view = realign(fitting.drop_boundary_flags(view), Alignment.TRANSITIONS)
         if view.schema.format != self.format:
-            view = pictures.with_layout(view, [k for k, s in view.schema.fields.items() if s.image == "chw"], "hwc")
+            view = fitting.channels_last(view)
         view = fitting.name_fields(view, self.format, _name_of)
         if unfit := [key for key in view.schema.fields if key.startswith(".")]:
             raise UsageError(f"zarr cannot hold the name {unfit[0]!r}. Change it with --rename.")
         fitting.require_distinct_paths(view)
-        texts = {key: view.schema.origin_of(key) for key, spec in view.schema.fields.items() if spec.dtype == TEXT}
-        return view.then(Step(view.schema, partial(_as_unicode, texts))) if texts else view
+        return fitting.only_unicode(view)
 
     def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
-        return [zarr.encode_chunk(values)]
+        return [zarr_writing.encode_chunk(values)]
 
     def store_at_once(self, chunk: Chunk, work: Workspace) -> bool:
         if not self.is_one_file:
@@ -159,8 +154,8 @@ class DiffusionPolicyWriter(LongArrayWriter):
         spec, content = self.schema.fields[chunk.key], chunk.content
         if not isinstance(content, bytes):
             with blame(f"field {chunk.key}"):
-                content = zarr.encode_chunk(self.padded(spec, content))
-        return f"data/{chunk.key}/{zarr.chunk_name(spec, chunk.number)}", content
+                content = zarr_writing.encode_chunk(self.padded(spec, content))
+        return f"data/{chunk.key}/{zarr_writing.chunk_name(spec, chunk.number)}", content
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
         with ExitStack() as stack:
@@ -177,23 +172,13 @@ class DiffusionPolicyWriter(LongArrayWriter):
     def _entries(self, lengths: list[int], chunks: Iterator[Chunk]) -> Iterator[tuple[str, bytes]]:
         fields = self.schema.fields
         nested = {f"data/{key[:at]}/" for key in fields for at, letter in enumerate(key) if letter == "/"}
-        yield from ((f"{group}.zgroup", zarr.GROUP) for group in ("", "data/", "meta/", *sorted(nested)))
+        yield from ((f"{group}.zgroup", zarr_writing.GROUP) for group in ("", "data/", "meta/", *sorted(nested)))
         yield from map(self._chunk_entry, chunks)
         for key, spec in fields.items():
-            yield f"data/{key}/.zarray", zarr.array_json(spec, sum(lengths), self.chunk_rows(spec))
+            yield f"data/{key}/.zarray", zarr_writing.array_json(spec, sum(lengths), self.chunk_rows(spec))
         yield _RECORD, json.dumps({"episodio": {"version": _RECORD_VERSION, "whole_rows": sum(lengths)}}).encode()
-        yield f"{_ENDS}/.zarray", zarr.array_json(Field("int64"), len(lengths), len(lengths))
-        yield f"{_ENDS}/0", zarr.encode_chunk(np.cumsum(lengths, dtype=np.int64))
-
-
-def _as_unicode(origins: dict[str, str], episode: Episode) -> Episode:
-    for key, origin in origins.items():
-        texts = np.asarray(episode.columns[key])
-        valid = objects([to_bytes(text).decode(errors="replace") for text in texts.flat]).reshape(texts.shape)
-        if (valid != texts).any():
-            note = Note(Kind.LOSS, origin, "has bytes that are not UTF-8, which become U+FFFD")
-            episode = episode.with_columns({key: valid}).remarking(note)
-    return episode
+        yield f"{_ENDS}/.zarray", zarr_writing.array_json(Field("int64"), len(lengths), len(lengths))
+        yield f"{_ENDS}/0", zarr_writing.encode_chunk(np.cumsum(lengths, dtype=np.int64))
 
 
 def _name_of(key: str, spec: Field) -> str:

@@ -97,7 +97,7 @@ class DreamerWriter(NpzWriter):
         cameras = [key for key, spec in view.schema.with_role(Role.OBSERVATION).items() if spec.image]
         colour = [key for key in cameras if not pictures.is_depth(key, view.schema.fields[key])]
         if view.schema.format != self.format:
-            view = pictures.with_layout(view, [key for key in cameras if view.schema.fields[key].image == "chw"], "hwc")
+            view = fitting.channels_last(view, cameras)
 
         def name_of(key: str, spec: Field) -> str:
             return "image" if colour == [key] else fitting.flat_name(key, spec)

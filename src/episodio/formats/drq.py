@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodio.containers import hdf5
+from episodio.containers.hdf5_writing import create_hdf5
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk
 from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
@@ -148,7 +149,7 @@ class DrqWriter(LongHdf5Writer):
         view = realign(flags.plain_scalars(view), Alignment.ARRIVAL)
         camera = self._main_camera(view)
         view = values.cast(pictures.with_layout(view, [camera], "chw"), camera, "uint8")
-        view = fields.rename(view, {camera: "observation"}, {})
+        view = fields.rename(view, {camera: "observation"})
         view = fitting.name_fields(view, self.format, _name_of)
         view = flags.ensure_discount(fitting.ensure_reward(view, "reward", self.format), "discount")
         view = fitting.name_by_role(view, {Role.REWARD: "reward", Role.DISCOUNT: "discount"})
@@ -171,7 +172,7 @@ class DrqWriter(LongHdf5Writer):
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
         name = f"shard_{shard:05d}.hdf5" if self.options.shard_size else "data.hdf5"
-        with work.output(self.output.name if self.is_one_file else name) as path, hdf5.create_hdf5(path) as file:
+        with work.output(self.output.name if self.is_one_file else name) as path, create_hdf5(path) as file:
             self.write_datasets(file, lengths, chunks)
 
 

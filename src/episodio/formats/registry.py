@@ -23,8 +23,13 @@ class Format:
 
 # Detection goes in this order, so a format comes before any that would also accept its files.
 _BUILT_IN = (
-    Format("lerobot", "LeRobot v3.0", ".lerobot.v3:LeRobotReader", ".lerobot.v3:LeRobotWriter"),
-    Format("lerobot-v2", "LeRobot v2.1; reads v2.0 too", ".lerobot.v2:LeRobotV2Reader", ".lerobot.v2:LeRobotV2Writer"),
+    Format("lerobot", "LeRobot v3.0", ".lerobot.v3_reader:LeRobotReader", ".lerobot.v3_writer:LeRobotWriter"),
+    Format(
+        "lerobot-v2",
+        "LeRobot v2.1; reads v2.0 too",
+        ".lerobot.v2_reader:LeRobotV2Reader",
+        ".lerobot.v2_writer:LeRobotV2Writer",
+    ),
     Format("minari", "Minari HDF5; reads Arrow too", ".minari.reader:MinariReader", ".minari.writer:MinariWriter"),
     Format("rlds", "RLDS / TensorFlow Datasets", ".rlds.reader:RldsReader", ".rlds.writer:RldsWriter"),
     Format(
@@ -35,11 +40,14 @@ _BUILT_IN = (
     ),
     Format("bair", "BAIR robot pushing TFRecords", ".bair:BairReader"),
     Format("dreamer", "DreamerV2, V-D4RL and DrQ-v2 npz episodes", ".dreamer:DreamerReader", ".dreamer:DreamerWriter"),
-    Format("robomanip", "RoboManipBaselines recordings", ".robomanip:RecordingReader"),
+    Format("robomanip", "RoboManipBaselines recordings", ".robomanip.current:RecordingReader"),
     Format("npz", "One npz file an episode, any keys", ".npz:PlainNpzReader", ".npz:PlainNpzWriter"),
     Format("aloha", "ALOHA / ACT, one HDF5 file an episode", ".aloha:AlohaReader", ".aloha:AlohaWriter"),
     Format(
-        "robomimic", "robomimic, LIBERO and Isaac Lab HDF5", ".robomimic:RobomimicReader", ".robomimic:RobomimicWriter"
+        "robomimic",
+        "robomimic, LIBERO and Isaac Lab HDF5",
+        ".robomimic.reader:RobomimicReader",
+        ".robomimic.writer:RobomimicWriter",
     ),
     Format("drq", "DrQ-v2 / V-D4RL HDF5, one file or shards", ".drq:DrqReader", ".drq:DrqWriter"),
     Format("d4rl", "D4RL HDF5", ".d4rl.reader:D4rlReader", ".d4rl.writer:D4rlWriter"),

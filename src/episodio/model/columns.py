@@ -60,8 +60,21 @@ Column: TypeAlias = np.ndarray | LazyColumn
 def windows(column: Column, size: int = WINDOW_BYTES) -> Iterator[np.ndarray]:
     """The column as arrays of about `size` bytes, so that a long episode is never whole in memory."""
     rows = max(1, size // max(1, prod(column.shape[1:]) * column.dtype.itemsize))
-    for start in range(0, len(column), rows):
-        yield np.asarray(column[start : start + rows])
+    return map(np.asarray, stretches(column, rows))
+
+
+def stretches(column: Column, rows: int) -> Iterator[Column]:
+    """As `windows`, by rows and still lazy, so that encoded frames stay encoded."""
+    return (column[start : start + rows] for start in range(0, len(column), rows))
+
+
+def blank_row(column: Column) -> np.ndarray:
+    return np.full((1, *column.shape[1:]), "" if column.dtype == object else 0, column.dtype)
+
+
+def held_row(column: Column, last: bool = True) -> Column:
+    """One row longer, by repeating the last or the first."""
+    return column[np.minimum(np.arange(len(column) + 1), len(column) - 1) if last else np.r_[0, : len(column)]]
 
 
 def as_run(rows: np.ndarray) -> slice | None:

@@ -10,18 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from episodio.model.errors import UsageError
 from episodio.model.parsing import OptionGroup, one_of, parse_names, parse_pairs, parse_size, positive
+from episodio.model.schema import NUMBER_TYPES
 
 T = TypeVar("T")
 
 EVERY_CAMERA = "*"
 FLIPS = ("horizontal", "vertical", "both")
-DTYPES = (
-    "bool",
-    *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
-    "float16",
-    "float32",
-    "float64",
-)
 
 
 class Box(NamedTuple):
@@ -73,7 +67,7 @@ class Edits(OptionGroup):
         self._parse("slice", _parse_slices)
         self._parse("join", _parse_joins)
         self._parse(
-            "cast", lambda flag, pairs: {k: one_of(flag, v, DTYPES) for k, v in parse_pairs(flag, pairs).items()}
+            "cast", lambda flag, pairs: {k: one_of(flag, v, NUMBER_TYPES) for k, v in parse_pairs(flag, pairs).items()}
         )
         self._parse("rename", parse_pairs)
         self._parse("fps", _parse_rate)

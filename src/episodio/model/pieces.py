@@ -10,7 +10,7 @@ from episodio.model.schema import END_FLAGS, Alignment, Role, Schema
 
 def piece_bounds(rows: int, max_steps: int, alignment: Alignment) -> list[tuple[int, int]]:
     """Where there are N+1 rows, one piece's final observation is the next one's first."""
-    extra = int(alignment is not Alignment.TRANSITIONS)
+    extra = alignment.extra_rows
     return [(start, min(start + max_steps + extra, rows)) for start in range(0, rows - extra, max_steps)]
 
 

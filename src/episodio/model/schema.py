@@ -11,6 +11,11 @@ import numpy as np
 
 # Text is an object array of str. Bytes that are not UTF-8 survive in it as surrogate escapes.
 TEXT = "string"
+NUMBER_TYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 
 
 class Role(StrEnum):
@@ -37,6 +42,11 @@ class Alignment(StrEnum):
     TRANSITIONS = "transitions"  # N rows of o[t] a[t] r[t].
     FINAL_ROW = "final-row"  # The same, then o[N] with a filler action and reward.
     ARRIVAL = "arrival"  # N+1 rows of o[t] a[t-1] r[t-1]; row 0 has the filler.
+
+    @property
+    def extra_rows(self) -> int:
+        """Those beyond one for each action."""
+        return int(self is not Alignment.TRANSITIONS)
 
     @property
     def transition_rows(self) -> slice:
@@ -85,6 +95,9 @@ class Field:
     def recomputed(self, **changes: Any) -> "Field":
         """The field after its values were changed, when the way it was stored no longer applies."""
         return replace(self, **{"encoding": None, "swapped": False, "hints": {}, **changes})
+
+    def hinted(self, format: str, hint: Any) -> "Field":
+        return replace(self, hints={**self.hints, format: hint})
 
     def __str__(self) -> str:
         return f"{self.dtype}[{','.join('?' if size is None else str(size) for size in self.shape)}]"

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}  # Those that are reported.
 _MOST_ROWS, _FEWEST_ROWS, _LEVEL_VALUES = 1 << 15, 1 << 9, 1 << 21
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -127,6 +127,10 @@ class View:
     def then(self, step: Step) -> "View":
         sources = tuple(replace(source, steps=(*source.steps, step)) for source in self.sources)
         return replace(self, schema=step.schema, sources=sources).noting(*step.notes)
+
+    def described(self, **changes: Any) -> "View":
+        """Changes what the schema says of the episodes, and not the episodes."""
+        return replace(self, schema=replace(self.schema, **changes))
 
     def noting(self, *notes: Note) -> "View":
         return replace(self, notes=(*self.notes, *notes))

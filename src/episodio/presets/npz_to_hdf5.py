@@ -1,6 +1,5 @@
 """V-D4RL's npz episodes to one DrQ shard."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -68,7 +67,7 @@ def npz_to_hdf5(input_dir: Path, output_dir: Path, capacity: int | None, options
     camera = "image" if "image" in view.schema.fields else "observation"
     view = fields.keep(view, [camera, "action", "reward", "discount"], "not part of this command's output")
     view = pictures.resize(view, (84, 84), "cubic")
-    view = fields.describe(view, replace(view.schema, hints={"drq": "float64"}))
+    view = view.described(hints={"drq": "float64"})
     writer = _DataFileWriter(output_dir / "data.hdf5", WriteOptions())
     return run(make_plan(screen(view, options), writer, {}, is_drop_in=True), options)
 

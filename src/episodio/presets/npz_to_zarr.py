@@ -8,7 +8,7 @@ from episodio.engine.progress import Console
 from episodio.engine.run import Conversion, run
 from episodio.engine.screening import screen
 from episodio.formats.diffusion_policy import DiffusionPolicyReader, DiffusionPolicyWriter
-from episodio.formats.robomanip import RobomanipReader
+from episodio.formats.robomanip.legacy import LegacyReader
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
 from episodio.model.options import RunOptions, WriteOptions
@@ -29,10 +29,10 @@ def npz_to_zarr(
     in_dir: Path, out_dir: Path, skip: int, keywords: Sequence[str] | None, options: RunOptions
 ) -> Conversion:
     positive("--skip", skip)
-    files = sorted(RobomanipReader.files(in_dir), key=str)
+    files = sorted(LegacyReader.files(in_dir), key=str)
     if keywords is not None and files:
         files = _selected(files, keywords, in_dir, Console(quiet=not options.progress))
-    view = RobomanipReader.over(in_dir, files, by_vote=options.skip_bad)
+    view = LegacyReader.over(in_dir, files, by_vote=options.skip_bad)
     for key in _NAMES.keys() - view.schema.fields.keys():
         raise DataError(f"it has no field {key}. `episodio convert --keep` takes other fields.", files[0])
     view = fields.keep(view, _NAMES, "not part of this command's output")

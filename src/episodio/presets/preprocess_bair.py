@@ -1,7 +1,6 @@
 """BAIR's TFRecords to iVideoGPT's npz episodes."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from episodio.codecs.images import write_gif
@@ -70,7 +69,7 @@ def preprocess_bair(
     view = fields.rename(fields.keep(view, _NAMES, "not part of this command's output"), _NAMES)
     for key, dtype in (("image", pixel_dtype), ("aux1_image", pixel_dtype), ("action", "float64")):
         view = values.cast(view, key, dtype)
-    view = fields.describe(view, replace(view.schema, fields={key: view.schema.fields[key] for key in _NAMES.values()}))
+    view = view.described(fields={key: view.schema.fields[key] for key in _NAMES.values()})
     view = screen(view, options)
     chosen = {"save_gif": save_gif, "pixel_dtype": pixel_dtype}
     return run(make_plan(view, _TrajectoryWriter(save_path, view, save_gif), chosen, is_drop_in=True), options)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from episodio.containers import hdf5
+from episodio.containers.hdf5_writing import create_hdf5
 from episodio.engine.manifests import load_manifest
 from episodio.engine.progress import Console
 from episodio.engine.side_files import side_file
@@ -91,7 +92,7 @@ def _trajectory_info(path: Path, reading: ReadOptions, options: RunOptions) -> T
             f"{output} exists with different ids, on which checkpoints may depend. "
             "Keep the old script's with --boundaries legacy, or replace them with --overwrite."
         )
-    with side_file(output, view, overwrite=True) as pending, hdf5.create_hdf5(pending) as file:
+    with side_file(output, view, overwrite=True) as pending, create_hdf5(pending) as file:
         tids = file.create_dataset("tids", shape, np.int32, compression=1, shuffle=True, track_times=False)
         for rows, ids in _ids(starts, shape):
             tids[rows] = ids

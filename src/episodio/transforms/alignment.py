@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from episodio.model.columns import Chained, Column, objects, windows
+from episodio.model.columns import Chained, Column, blank_row, held_row, objects, windows
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind, Note
@@ -69,10 +69,8 @@ def _add_final_row(view: View) -> View:
 
 
 def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> Episode:
-    if not len(episode):
-        raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
+    _require_steps(episode)
     columns: dict[str, Column] = {}
-    repeated = np.minimum(np.arange(len(episode) + 1), len(episode) - 1)
     for key, spec in schema.fields.items():
         column = episode.columns[key]
         if key in later.values():
@@ -94,7 +92,7 @@ def _append_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
         elif spec.role in (*ACTION_SIDE, Role.FIRST):
             columns[key] = np.concatenate([column, _blank_row(column, spec.dtype)])
         else:
-            columns[key] = column[repeated]
+            columns[key] = held_row(column)
     return replace(episode, columns=columns)
 
 
@@ -111,9 +109,8 @@ def _same_rows(one: Column, other: Column) -> bool:
 
 
 def _blank_row(column: Column, dtype: str) -> np.ndarray:
-    if column.dtype != object:
-        return np.zeros((1, *column.shape[1:]), column.dtype)
-    return np.full((1, *column.shape[1:]), "", object) if dtype == TEXT else objects([column[-1][:0]])
+    """Where values vary in size, an empty one."""
+    return objects([column[-1][:0]]) if column.dtype == object and dtype != TEXT else blank_row(column)
 
 
 def _remove_extra_row(view: View, keep_next: bool) -> View:
@@ -133,7 +130,6 @@ def _remove_extra_row(view: View, keep_next: bool) -> View:
 
 def _remove_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> Episode:
     columns = {name: episode.columns[key][1:] for key, name in later.items()}
-    filler = slice(0, 1) if schema.alignment is Alignment.ARRIVAL else slice(-1, None)
     for key, spec in schema.fields.items():
         column = episode.columns[key]
         if spec.role in ACTION_SIDE:
@@ -143,13 +139,36 @@ def _remove_row(schema: Schema, later: Mapping[str, str], episode: Episode) -> E
         if spec.role is Role.TASK and len(column) > 1 and column[-1] not in ("", column[-2]):
             text = "changes in the row after the last action, which is dropped"
             episode = episode.remarking(Note(Kind.LOSS, schema.origin_of(key), text))
-        if spec.role in (Role.ACTION, Role.REWARD) and spec.is_numeric and np.any(np.asarray(column[filler])):
+    return replace(_judge_filler(schema, episode), columns=columns)
+
+
+def with_blank_final_row(view: View) -> View:
+    """For a writer that keeps the final observation, and leaves out the action and reward of its row."""
+    is_ours = view.schema.alignment is Alignment.TRANSITIONS
+    view = realign(view, Alignment.FINAL_ROW)
+    return view if is_ours else view.then(Step(view.schema, partial(_judge_final_row, view.schema)))
+
+
+def _judge_final_row(schema: Schema, episode: Episode) -> Episode:
+    _require_steps(episode)
+    return _judge_filler(schema, episode)
+
+
+def _require_steps(episode: Episode) -> None:
+    if not len(episode):
+        raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
+
+
+def _judge_filler(schema: Schema, episode: Episode) -> Episode:
+    """Says so where a filler that is to be dropped is not zero."""
+    filler = slice(0, 1) if schema.alignment is Alignment.ARRIVAL else slice(-1, None)
+    for key, spec in schema.with_role(Role.ACTION, Role.REWARD).items():
+        if spec.is_numeric and np.asarray(episode.columns[key][filler]).any():
             if schema.alignment_guessed:
                 raise DataError(
                     f"field {key} has a real value in its last row, where earlier episodes have filler. "
                     "Say which is right with --last-row real or --last-row filler."
                 )
-            episode = episode.remarking(
-                Note(Kind.LOSS, schema.origin_of(key), "its filler row is not zero, and is dropped")
-            )
-    return replace(episode, columns=columns)
+            note = Note(Kind.LOSS, schema.origin_of(key), "its filler row is not zero, and is dropped")
+            episode = episode.remarking(note)
+    return episode

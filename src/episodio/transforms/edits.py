@@ -27,7 +27,7 @@ def for_judging(views: Sequence[View], edits: Edits, spared: Collection[Role]) -
     views = _edit_fields(views, replace(edits, task=None), spared)
     if edits.task and _known(views).key_of(Role.TASK):
         views = supplying.supply_task(views, "")
-    return merge([fields.describe(view, replace(view.schema, fps=None)) for view in views])
+    return merge([view.described(fps=None) for view in views])
 
 
 def _edit_fields(views: Sequence[View], edits: Edits, spared: Collection[Role]) -> list[View]:

@@ -72,9 +72,8 @@ def _filter_episode(keys: frozenset[str], wanted: bool, episode: Episode) -> Epi
 
 
 def rename(view: View, names: Mapping[str, str], attribute_names: Mapping[str, str] | None = None) -> View:
-    """Changes keys alone. `names` serves attributes too, unless they have their own mapping."""
-    schema = view.schema
-    attribute_names = names if attribute_names is None else attribute_names
+    """Changes keys alone."""
+    schema, attribute_names = view.schema, attribute_names or {}
     if all(old == new for mapping in (names, attribute_names) for old, new in mapping.items()):
         return view
     for specs, mapping in ((schema.fields, names), (schema.attributes, attribute_names)):
@@ -120,12 +119,7 @@ def require_usable_name(flag: str, name: str) -> None:
 
 def rename_by_user(view: View, names: Mapping[str, str]) -> View:
     """A conventional new name, such as `action`, brings its role with it."""
-    return rename(take_roles(view, names), names)
-
-
-def describe(view: View, schema: Schema, *notes: Note) -> View:
-    """Changes what the schema says of the episodes, and not the episodes."""
-    return replace(view, schema=schema).noting(*notes)
+    return rename(take_roles(view, names), names, names)
 
 
 def change_columns(

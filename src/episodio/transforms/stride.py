@@ -39,7 +39,7 @@ def resample(view: View, fps: float) -> View:
         raise UsageError(f"--resample needs the frame rate of {source}, which does not record it. Give it with --fps.")
     ratio = (Fraction(stored) / Fraction(fps)).limit_denominator(100_000)
     if math.isclose(ratio, 1, rel_tol=1e-4):
-        return replace(view, schema=replace(view.schema, fps=fps))
+        return view.described(fps=fps)
     if ratio < 1:
         raise UsageError(
             f"--resample {fps:g} is above the {stored:g} steps a second of {source}. It only lowers a rate."
@@ -76,7 +76,7 @@ def _events(schema: Schema) -> list[str]:
 
 
 def _subsample(schema: Schema, choose: Callable[[int], np.ndarray], episode: Episode) -> Episode:
-    extra = int(schema.alignment is not Alignment.TRANSITIONS)
+    extra = schema.alignment.extra_rows
     count = len(episode) - extra
     if count < 1:
         return episode

@@ -19,7 +19,7 @@ def supply_fps(view: View, fps: float) -> View:
     stored = view.schema.fps
     if not stored:
         note = Note(Kind.EDIT, "", f"the source's frame rate is {fps:g}, as given by --fps")
-        return fields.describe(view, replace(view.schema, fps=fps), note)
+        return view.described(fps=fps).noting(note)
     if not math.isclose(stored, fps, rel_tol=1e-4):  # 29.97 stands for 30000/1001.
         advice = f"To keep fewer steps a second, use --resample {fps:g}." if fps < stored else "Leave it out."
         raise UsageError(

@@ -11,19 +11,21 @@ from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError, UsageError
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import Field
+from episodio.model.schema import Field, Role
 from episodio.model.view import Step, View
 from episodio.transforms.fields import change_columns
 
 
-def cast(view: View, key: str, dtype: str, kind: Kind = Kind.LOSS, why: str = "") -> View:
-    """Rounding to a narrower float is noted as `kind`. Any other change of a value is an error."""
+def cast(view: View, key: str, dtype: str, why: str = "") -> View:
+    """Rounding to a narrower float is noted as a loss. Any other change of a value is an error."""
     spec = view.schema.fields[key]
     if spec.dtype == dtype:
         return view
     rounds = np.dtype(dtype).kind == "f" and not holds_exactly(dtype, spec.dtype)
     text = f"{spec.dtype} becomes {dtype}" + (f" {why}" if why else "")
-    note = Note(kind if rounds else Kind.INFO, view.schema.origin_of(key), text if rounds else f"{text}, values equal")
+    note = Note(
+        Kind.LOSS if rounds else Kind.INFO, view.schema.origin_of(key), text if rounds else f"{text}, values equal"
+    )
     return change_columns(view, {key: (spec.recomputed(dtype=dtype), partial(_cast_column, dtype))}, [note])
 
 
@@ -73,20 +75,20 @@ def _differs(integers: np.ndarray, values: np.ndarray) -> np.ndarray:
     return (integers != values) | (integers.astype(values.dtype) != values)
 
 
-def reshape(view: View, key: str, shape: tuple[int, ...], **changes: object) -> View:
+def reshape(view: View, key: str, shape: tuple[int, ...]) -> View:
     spec = view.schema.fields[key]
     if spec.shape == shape:
         return view
     note = Note(Kind.INFO, view.schema.origin_of(key), f"shape {list(spec.shape)} becomes {list(shape)}")
-    return change_columns(view, {key: (spec.recomputed(shape=shape, **changes), partial(_reshape, shape))}, [note])
+    return change_columns(view, {key: (spec.recomputed(shape=shape), partial(_reshape, shape))}, [note])
 
 
 def _reshape(shape: tuple[int, ...], column: Column) -> Column:
     return Computed(column, lambda rows: np.asarray(rows).reshape(len(rows), *shape), shape, column.dtype)
 
 
-def join(view: View, keys: Sequence[str], into: str, like: Field) -> View:
-    """Lays numeric fields side by side in one vector, with `like`'s role and label and the parts' names."""
+def join(view: View, keys: Sequence[str], into: str, role: Role | None, label: str = "") -> View:
+    """Lays numeric fields side by side in one vector, which records the parts' names."""
     schema = view.schema
     parts = {key: schema.fields[key] for key in keys}
     if unfit := [key for key, spec in parts.items() if not spec.is_numeric]:
@@ -102,7 +104,7 @@ def join(view: View, keys: Sequence[str], into: str, like: Field) -> View:
         notes.append(Note(Kind.INFO if holds_exactly(dtype, spec.dtype) else Kind.LOSS, schema.origin_of(key), text))
         own = spec.names if spec.names and len(spec.names) == size else range(size)
         names += [f"{stem}.{name}" for name in own] if spec.shape else [stem]
-    joined = Field(dtype, (len(names),), like.role, like.label, names=tuple(names))
+    joined = Field(dtype, (len(names),), role, label, names=tuple(names))
     fields = {key: spec for key, spec in schema.fields.items() if key not in parts} | {into: joined}
     return view.then(Step(replace(schema, fields=fields), partial(_join_episode, parts, into, dtype), notes))
 

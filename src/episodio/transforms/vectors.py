@@ -99,8 +99,7 @@ def join_by_user(view: View, keys: Sequence[str], into: str) -> View:
         view = view.noting(Note(Kind.WARNING, "", text))
     roles = [spec.role for spec in parts.values() if spec.role in (Role.OBSERVATION, Role.ACTION)]
     role = Role.OBSERVATION if Role.OBSERVATION in roles else next(iter(roles), None)
-    view = values.join(view, keys, into, Field("", role=role, label=into))
+    view = values.join(view, keys, into, role, into)
     if all(later.get(key) in view.schema.fields for key in keys):
-        like = Field("", role=Role.NEXT_OBSERVATION, label=into)
-        view = values.join(view, [later[key] for key in keys], _next_name(into), like)
+        view = values.join(view, [later[key] for key in keys], _next_name(into), Role.NEXT_OBSERVATION, into)
     return take_roles(view, {into: into})

@@ -8,7 +8,7 @@ import numpy as np
 
 from episodio.analysis.diff.pairing import Pair, Place
 from episodio.analysis.diff.values import compare_columns
-from episodio.codecs.text import to_bytes
+from episodio.codecs.text import mended
 from episodio.model.columns import Chained, Column, objects, windows
 from episodio.model.episode import Ending, Episode
 from episodio.model.notes import Kind
@@ -152,7 +152,7 @@ def _compare_pair(rule: Rule, sides: tuple[_Side, _Side], found: Findings) -> No
 def _excused_text(rule: Rule, left: np.ndarray, right: np.ndarray, found: Findings) -> tuple[np.ndarray, np.ndarray]:
     texts = [left, right]
     if rule.may_mend_text and (left != right).any():
-        texts = [objects([to_bytes(text).decode(errors="replace") for text in side]) for side in texts]
+        texts = [mended(left), mended(right)]
         found.remark(rule.pair, "bytes that are not UTF-8 are not compared, as the conversion replaced them")
     if (at := rule.filled_side) is not None and (filled := (texts[1 - at] == "") & (texts[at] != "")).any():
         texts[at] = np.where(filled, texts[1 - at], texts[at])

@@ -1,28 +1,20 @@
 """The base of writers that give each episode an HDF5 group: workers compress, and one assembler adds them."""
 
-import json
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-
-from episodio.containers.hdf5_entries import Entry, load_entries, save_entries, value_entry, write_entries
+from episodio.containers.hdf5_entries import Entry, load_entries, save_entries, write_entries
 from episodio.formats.contract import fitting
-from episodio.formats.contract.group_reading import HELD_AS_JSON
 from episodio.formats.contract.writer import Batch, Writer
 from episodio.model.episode import Episode
-from episodio.model.errors import DataError, UsageError, blame
-from episodio.model.notes import Kind, Note
-from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.errors import UsageError, blame
 from episodio.model.table import EpisodeTable
-from episodio.model.view import Step, View
+from episodio.model.view import View
 from episodio.storage.durability import start_writeback
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields
-from episodio.transforms.alignment import realign
 
 
 class GroupWriter(Writer):
@@ -102,48 +94,3 @@ def fit_groups(view: View, format: str, reserved: Collection[str]) -> View:
         if not key.isprintable() or any(part in ("", ".") for part in key.split("/")):
             raise UsageError(f"{format} cannot hold the name {key!r}. Change it with --rename.")
     return view
-
-
-def attribute_entries(episode: Episode, specs: Mapping[str, Field], kind: str = "attribute") -> Iterator[Entry]:
-    for key, spec in specs.items():
-        value = episode.attributes[key]
-        if spec.hints.get(HELD_AS_JSON):
-            value = json.loads(value)
-        elif spec.is_numeric:
-            value = np.asarray(value, spec.dtype)
-        if value is not None:
-            yield value_entry(kind, key, plain(value))
-
-
-def plain(value: Any) -> Any:
-    """As HDF5 can hold it: what is neither text nor an array becomes JSON."""
-    if isinstance(value, str | bytes | np.ndarray | np.generic):
-        return value
-    try:
-        values = np.asarray(value)
-    except ValueError:
-        return json.dumps(value, default=str)
-    return values if values.dtype != object else json.dumps(value, default=str)
-
-
-def with_final_row(view: View) -> View:
-    """For a writer that leaves out the action and reward of that row: says so where they are not blank."""
-    if view.schema.alignment is Alignment.TRANSITIONS:  # The filler will be ours.
-        return realign(view, Alignment.FINAL_ROW)
-    view = realign(view, Alignment.FINAL_ROW)
-    return view.then(Step(view.schema, partial(_check_filler, view.schema)))
-
-
-def _check_filler(schema: Schema, episode: Episode) -> Episode:
-    if not len(episode):
-        raise DataError("it has no steps, and the target needs at least an observation. Leave the episode out.")
-    for key, spec in schema.with_role(Role.ACTION, Role.REWARD).items():
-        if spec.is_numeric and np.asarray(episode.columns[key][-1:]).any():
-            if schema.alignment_guessed:
-                raise DataError(
-                    f"field {key} has a real value in its last row, where earlier episodes have filler. "
-                    "Say which is right with --last-row real or --last-row filler."
-                )
-            note = Note(Kind.LOSS, schema.origin_of(key), "its filler row is not zero, and is dropped")
-            episode = episode.remarking(note)
-    return episode

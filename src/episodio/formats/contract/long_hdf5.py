@@ -8,6 +8,7 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.blocks import BlockedArray
+from episodio.containers.hdf5_writing import Tiling, storable
 from episodio.formats.contract.long_arrays import Chunk, LongArrayWriter
 from episodio.formats.contract.reader import Reader
 from episodio.model.episode import Episode
@@ -60,10 +61,10 @@ class LongHdf5Writer(LongArrayWriter):
         return max(8, super().chunk_rows(spec)) if spec.image else super().chunk_rows(spec)
 
     def compress(self, spec: Field, values: np.ndarray) -> list[bytes]:
-        return hdf5.Tiling(spec, len(values)).compress(values)
+        return Tiling(spec, len(values)).compress(values)
 
     def write_datasets(self, file: Any, lengths: list[int], chunks: Iterator[Chunk]) -> None:
-        tilings = {key: hdf5.Tiling(spec, self.chunk_rows(spec)) for key, spec in self.schema.fields.items()}
+        tilings = {key: Tiling(spec, self.chunk_rows(spec)) for key, spec in self.schema.fields.items()}
         datasets = {key: tiling.create(file, key) for key, tiling in tilings.items()}
         counted = rows = 0
         for key, number, tile, content in chunks:
@@ -76,4 +77,4 @@ class LongHdf5Writer(LongArrayWriter):
             if isinstance(content, bytes):
                 datasets[key].id.write_direct_chunk((start, *tilings[key].corners[tile]), content)
             else:
-                datasets[key][start : start + len(content)] = hdf5.storable(key, content)
+                datasets[key][start : start + len(content)] = storable(key, content)

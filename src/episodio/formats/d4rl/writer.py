@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from episodio.containers import hdf5
+from episodio.containers.hdf5_writing import create_hdf5, write_value
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk
 from episodio.formats.contract.long_hdf5 import LongHdf5Writer
@@ -44,12 +44,12 @@ class D4rlWriter(LongHdf5Writer):
         return view
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
-        with work.output(self.output.name) as path, hdf5.create_hdf5(path) as file:
+        with work.output(self.output.name) as path, create_hdf5(path) as file:
             self.write_datasets(file, lengths, chunks)
             for key, value in self.schema.metadata.items():
                 is_plain = isinstance(value, str | bytes | int | float | np.ndarray | np.generic)
                 name = key if key.startswith("virtual/") else f"metadata/{key}"
-                hdf5.write_value(file, name, value if is_plain else json.dumps(value))
+                write_value(file, name, value if is_plain else json.dumps(value))
 
 
 def _one_observation(view: View, role: Role, name: str) -> View:
@@ -58,10 +58,10 @@ def _one_observation(view: View, role: Role, name: str) -> View:
     vectors = [key for key, spec in parts.items() if not spec.image]
     chosen = [name] if name in parts else vectors or list(parts)[:1]
     others = {key: replace(spec, role=None) for key, spec in view.schema.with_role(role).items() if key not in chosen}
-    view = fields.describe(view, view.schema.with_fields(others))
+    view = view.described(fields={**view.schema.fields, **others})
     if len(chosen) > 1:
-        return values.join(view, chosen, name, Field("", role=role, label="state"))
-    return fields.rename(view, dict.fromkeys(chosen, name), {})
+        return values.join(view, chosen, name, role, "state")
+    return fields.rename(view, dict.fromkeys(chosen, name))
 
 
 def _name_of(key: str, spec: Field) -> str:

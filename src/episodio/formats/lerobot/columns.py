@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from episodio.containers.parquet import ParquetRows, json_texts, to_numpy
+from episodio.containers.arrow import json_texts, to_numpy
+from episodio.containers.parquet import ParquetRows
 from episodio.formats.lerobot.features import AS_JSON
 from episodio.model.columns import LazyColumn, objects, pick
 from episodio.model.errors import DataError

@@ -12,11 +12,12 @@ from episodio.codecs import images
 from episodio.codecs.text import normalised
 from episodio.codecs.video.column import Convert, pixels_as
 from episodio.codecs.video.track import Stream, probe
-from episodio.containers.parquet import ParquetRows, element_dtype, json_texts, to_numpy
+from episodio.containers.arrow import element_dtype, json_texts, to_numpy
+from episodio.containers.parquet import ParquetRows
 from episodio.model.errors import blame, catch_damage
 from episodio.model.limits import require_within
 from episodio.model.roles import conventional_role, picture_layout
-from episodio.model.schema import TEXT, Field, Role, array_dtype, dtype_name
+from episodio.model.schema import NUMBER_TYPES, TEXT, Field, Role, array_dtype, dtype_name
 
 # Field hints. DECLARED is the feature in info.json; CODEC is equal where packets may be copied side by side.
 DECLARED, CODEC, AS_JSON = "lerobot", "lerobot-codec", "lerobot-json"
@@ -57,7 +58,7 @@ def table_field(key: str, feature: Mapping[str, Any], rows: ParquetRows | None, 
         with catch_damage(), blame(rows.path):
             stored = to_numpy(rows.read(key, 0, 1)).shape[1:]
             shape = shape if shape and prod(shape) == prod(stored) else stored
-    if not _is_array_dtype(dtype) or (dtype == TEXT and prod(shape) != 1):
+    if dtype not in (TEXT, *NUMBER_TYPES) or (dtype == TEXT and prod(shape) != 1):
         return Field(TEXT, label=key, hints={AS_JSON: True})
     require_within("array", prod(shape))
     if shape in ((), (1,)):  # LeRobot stores the two alike.
@@ -66,12 +67,6 @@ def table_field(key: str, feature: Mapping[str, Any], rows: ParquetRows | None, 
     names = flat_names(feature.get("names"))
     spec = Field(str(dtype), shape, names=names if shape == (len(names),) else None, hints={DECLARED: feature})
     return with_role(key, replace(spec, image=picture_layout(key, spec)))
-
-
-def _is_array_dtype(name: Any) -> bool:
-    return name in (TEXT, "bool", "float16", "float32", "float64") or name in [
-        f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-    ]
 
 
 def _declared_size(feature: Mapping[str, Any]) -> tuple[int, int, int]:

@@ -13,7 +13,7 @@ import numpy as np
 from episodio.codecs.frames import as_files
 from episodio.codecs.video.track import whole
 from episodio.codecs.video.writing import copy_video, encode_video
-from episodio.containers.parquet import to_arrow
+from episodio.containers.arrow import to_arrow
 from episodio.formats.contract.writer import Batch
 from episodio.formats.lerobot import statistics
 from episodio.formats.lerobot.cameras import Camera

@@ -1,12 +1,10 @@
 """How each field is named and shaped for LeRobot."""
 
-from dataclasses import replace
 from functools import partial
 from math import prod
 
 import numpy as np
 
-from episodio.codecs.text import to_bytes
 from episodio.formats.contract import fitting
 from episodio.formats.lerobot import layout
 from episodio.model.episode import Episode
@@ -14,7 +12,7 @@ from episodio.model.errors import DataError, UsageError
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Alignment, Field, Role, Schema
 from episodio.model.view import Step, View
-from episodio.transforms import fields, flags, pictures, values
+from episodio.transforms import fields, flags, values
 from episodio.transforms.alignment import realign
 
 _NAMES = {Role.REWARD: "next.reward", Role.TERMINAL: "next.done", Role.TIMEOUT: "next.truncated"}
@@ -29,11 +27,11 @@ def fit(view: View, format: str, lossless: bool, longest_seconds: float) -> View
     view = _fit_pictures(view)
     if view.schema.format not in layout.FORMATS:
         view = _follow_conventions(view, format)
-    view = _avoid_own_names(fields.describe(view, replace(view.schema, format=format)))
+    view = _avoid_own_names(view.described(format=format))
     if not view.schema.key_of(Role.TASK) and all(s.role is not Role.TASK for s in view.schema.attributes.values()):
         text = "LeRobot needs a task and the source has none, so it is the empty text (give one with --task)"
         view = view.noting(Note(Kind.INVENTED, layout.TASK, text))
-    return view.then(Step(view.schema, partial(_admit, view.schema, longest_seconds, fps)))
+    return fitting.only_unicode(view.then(Step(view.schema, partial(_admit, longest_seconds, fps))))
 
 
 def _drop_unfit(view: View, format: str) -> View:
@@ -61,7 +59,7 @@ def _fit_pictures(view: View) -> View:
         if spec.channels == 3 and spec.dtype != "uint8" and _looks_like_bytes(view, key):
             view = values.cast(view, key, "uint8")
     cameras = view.schema.cameras()
-    view = pictures.with_layout(view, [k for k, s in cameras.items() if is_picture(s) and s.image == "chw"], "hwc")
+    view = fitting.channels_last(view, [key for key, spec in cameras.items() if is_picture(spec)])
     text = "stored as an array of numbers, since LeRobot's pictures are 8-bit or single-channel depth"
     unfit = [key for key, spec in cameras.items() if not is_picture(spec)]
     return view.noting(*(Note(Kind.INFO, view.schema.origin_of(key), text) for key in unfit))
@@ -108,8 +106,8 @@ def _state_labels(schema: Schema) -> list[str]:
 
 def _as_state(view: View, parts: list[str], name: str, role: Role) -> View:
     if len(parts) == 1:
-        return fields.rename(view, {parts[0]: name}, {})
-    return values.join(view, parts, name, Field("", role=role, label="state"))
+        return fields.rename(view, {parts[0]: name})
+    return values.join(view, parts, name, role, "state")
 
 
 def _avoid_own_names(view: View) -> View:
@@ -120,22 +118,10 @@ def _avoid_own_names(view: View) -> View:
     return fields.rename(view, names | ({task: layout.TASK} if task else {}), {key: f"source.{key}" for key in taken})
 
 
-def _admit(schema: Schema, longest_seconds: float, fps: float, episode: Episode) -> Episode:
+def _admit(longest_seconds: float, fps: float, episode: Episode) -> Episode:
     if not len(episode):
         raise DataError("it has no steps, and LeRobot cannot hold an empty episode. Leave it out with --where.")
     if len(episode) > longest_seconds * fps:
         text = f"LeRobot's float32 timestamps may fail its own check past {longest_seconds:g} s: use --max-steps"
         episode = episode.remarking(Note(Kind.WARNING, "", text))
-    columns, attributes, spoiled = dict(episode.columns), dict(episode.attributes), []
-    for found, specs in ((columns, schema.fields), (attributes, schema.attributes)):
-        for key in (key for key, spec in specs.items() if spec.dtype == TEXT):
-            found[key] = texts = np.asarray(found[key], object)
-            if any(text != _as_utf8(text) for text in set(texts.flat)):
-                found[key] = np.vectorize(_as_utf8, otypes=[object])(texts)
-                spoiled.append(Note(Kind.LOSS, schema.origin_of(key), "bytes that are not UTF-8 become U+FFFD"))
-    attributes = {key: np.asarray(value)[()] for key, value in attributes.items()}
-    return replace(episode, columns=columns, attributes=attributes).remarking(*spoiled)
-
-
-def _as_utf8(text: str) -> str:
-    return to_bytes(text).decode(errors="replace")
+    return episode

@@ -13,7 +13,8 @@ import numpy as np
 from episodio.codecs.frames import EncodedFrames
 from episodio.codecs.video.column import VideoFrames
 from episodio.codecs.video.track import Span
-from episodio.containers.parquet import ParquetRows, to_numpy
+from episodio.containers.arrow import to_numpy
+from episodio.containers.parquet import ParquetRows
 from episodio.formats.contract.reader import Reader
 from episodio.formats.lerobot import features, layout, modality
 from episodio.formats.lerobot.columns import PictureFiles, TableColumn, task_texts

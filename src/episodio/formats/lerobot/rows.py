@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodio.containers.parquet import to_numpy
+from episodio.containers.arrow import to_numpy
 from episodio.formats.lerobot import layout, statistics
 from episodio.formats.lerobot.parts import Contents, episodes_part, read_json_part, rows_part
 from episodio.model.schema import TEXT

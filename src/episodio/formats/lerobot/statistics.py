@@ -7,9 +7,8 @@ import numpy as np
 
 from episodio.codecs.video.column import VideoFrames
 from episodio.model.columns import Column, windows
-from episodio.model.statistics import Summary
+from episodio.model.statistics import QUANTILES, Summary
 
-QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _SHARES = np.array(list(QUANTILES.values()))
 _NAMES = ("min", "max", "mean", "std", *QUANTILES)
 _GRID = 64  # Pixels looked at along each side of a frame.

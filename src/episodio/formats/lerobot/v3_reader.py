@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodio.codecs.video.track import Span, Track
-from episodio.containers.parquet import ParquetRows, element_dtype, to_numpy
+from episodio.containers.arrow import element_dtype, to_numpy
+from episodio.containers.parquet import ParquetRows
 from episodio.formats.lerobot import layout
 from episodio.formats.lerobot.reader import BaseReader, Entry, Listing
 from episodio.model.errors import DataError, blame

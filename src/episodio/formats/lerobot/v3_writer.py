@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodio.containers.parquet import to_arrow, write_tables
+from episodio.containers.arrow import to_arrow
+from episodio.containers.parquet import write_tables
 from episodio.formats.contract.writer import Assembly, ShardCutter
 from episodio.formats.lerobot import layout
 from episodio.formats.lerobot.clips import Clip, join_clips

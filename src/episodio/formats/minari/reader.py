@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from episodio.containers import hdf5
-from episodio.formats.contract import group_reading as groups
+from episodio.codecs.frames import EncodedFrames, picture_field
+from episodio.containers import hdf5, hdf5_values
+from episodio.formats.contract.attributes import AttributeSurvey, as_surveyed
 from episodio.formats.contract.reader import Reader
 from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.minari import spaces
@@ -19,11 +20,10 @@ from episodio.formats.minari.storages import (
     ArrowStorage,
     Hdf5Storage,
     Stored,
-    frames,
     is_files,
     is_per_action,
 )
-from episodio.model.columns import Chained, Column, LazyColumn
+from episodio.model.columns import Chained, Column, LazyColumn, blank_row, held_row
 from episodio.model.episode import Episode, ending_from_flags
 from episodio.model.errors import DataError, blame, catch_damage, listing
 from episodio.model.limits import require_within
@@ -84,7 +84,7 @@ class MinariReader(Reader):
             leaves, total = _leaves(metadata), int(metadata["total_episodes"])
             require_within("episodes", total)
             storage = _storage(folder, metadata.get("data_format", "hdf5"), leaves)
-        survey = groups.AttributeSurvey()
+        survey = AttributeSurvey()
         refs, notes = _scan(path, storage, total, survey)
         if not refs:
             raise DataError("it holds no episodes.", path)
@@ -114,12 +114,12 @@ class MinariReader(Reader):
             if key in specs:
                 attributes[key] = np.asarray(stored)[()]
             elif is_files(stored):
-                spec = self._schema.fields.get(key) or groups.picture_field(stored[0])
-                columns[key] = _with_final_row(key, frames(stored, spec), steps)
+                spec = self._schema.fields.get(key) or picture_field(stored[0])
+                columns[key] = _with_final_row(key, EncodedFrames.of(stored, spec), steps)
             else:
-                columns[key] = _with_final_row(key, groups.held_row(stored) if key in self._short else stored, steps)
+                columns[key] = _with_final_row(key, held_row(stored) if key in self._short else stored, steps)
         ending = ending_from_flags(columns, self._schema)
-        return Episode(columns, groups.as_surveyed(attributes, specs), ending)
+        return Episode(columns, as_surveyed(attributes, specs), ending)
 
     def file_of(self, ref: EpisodeRef) -> Path:
         return self._storage.location(ref.start)
@@ -133,7 +133,9 @@ def _metadata(folder: Path) -> dict[str, Any]:
     metadata = dict(read_json(folder / METADATA)) if (folder / METADATA).is_file() else {}
     if "total_episodes" not in metadata and (folder / MAIN_FILE).is_file():  # Up to Minari 0.4.3.
         with hdf5.open_hdf5(folder / MAIN_FILE) as file:
-            metadata = {key: np.asarray(value).tolist() for key, value in groups.attributes_of(file).items()} | metadata
+            metadata = {
+                key: np.asarray(value).tolist() for key, value in hdf5_values.attributes_of(file).items()
+            } | metadata
     if "total_episodes" not in metadata:
         raise DataError("it is missing, or has no total_episodes. Restore it from a good copy.")
     return metadata
@@ -158,7 +160,7 @@ def _passed_on(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _scan(
-    path: Path, storage: Hdf5Storage | ArrowStorage, total: int, survey: groups.AttributeSurvey
+    path: Path, storage: Hdf5Storage | ArrowStorage, total: int, survey: AttributeSurvey
 ) -> tuple[list[EpisodeRef], list[Note]]:
     present, refs, notes, derived = storage.numbers(), [], [], False
     if total > len(present) + _MOST_MISSING:
@@ -196,7 +198,7 @@ def _with_final_row(key: str, column: Column, steps: int) -> Column:
     if is_per_action(key):
         if len(column) != steps:
             raise DataError(f"field {key} has {len(column)} rows, but rewards has {steps}. Leave the episode out.")
-        rows = (groups.blank_row(column), column) if key in _FLAGS else (column, groups.blank_row(column))
+        rows = (blank_row(column), column) if key in _FLAGS else (column, blank_row(column))
         return Chained(*rows) if len(column.shape) > 2 else np.concatenate(rows)
     if len(column) != steps + 1:
         lack = "lacks the final observation's row: it has" if len(column) == steps else "has"
@@ -228,8 +230,8 @@ def _fields(
 
 
 def _field(key: str, stored: Stored, leaf: spaces.Space | None) -> Field:
-    spec = groups.picture_field(stored[0]) if is_files(stored) else Field(dtype_name(stored.dtype), stored.shape[1:])
+    spec = picture_field(stored[0]) if is_files(stored) else Field(dtype_name(stored.dtype), stored.shape[1:])
     spec = infer_field(key, spec, unnamed=None)
     if key == "observations/mission" and spec.dtype == TEXT:  # MiniGrid's and BabyAI's instruction.
         spec = replace(spec, role=Role.TASK, label="")
-    return groups.hinted(spec, "minari", leaf) if leaf else spec
+    return spec.hinted("minari", leaf) if leaf else spec

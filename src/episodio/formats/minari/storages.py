@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from episodio.codecs.frames import EncodedFrames
 from episodio.codecs.text import normalised
 from episodio.containers import hdf5
-from episodio.formats.contract.group_reading import StoredFiles, as_value, attributes_of, column_of, value_of
-from episodio.formats.contract.group_writing import plain
+from episodio.containers.hdf5_entries import plain
+from episodio.containers.hdf5_values import StoredFiles, as_value, attributes_of, column_of, value_of
+from episodio.containers.parquet import ParquetRows
 from episodio.formats.minari import spaces
-from episodio.model.columns import Column
 from episodio.model.errors import DataError, blame
 from episodio.model.limits import require_within
-from episodio.model.schema import Field
 from episodio.storage.files import entries, files_in, open_file, read_json
 from episodio.storage.handles import Recent
 
@@ -32,10 +30,6 @@ def is_per_action(key: str) -> bool:
 
 def is_files(stored: Stored) -> bool:
     return isinstance(stored, StoredFiles | list)
-
-
-def frames(stored: Sequence[bytes], spec: Field) -> Column:
-    return EncodedFrames(lambda: stored, len(stored), spec)
 
 
 class Hdf5Storage:
@@ -91,7 +85,7 @@ class ArrowStorage:
         path = self._folder / str(number) / METADATA
         with blame(path):
             stored = dict(_flattened(read_json(path) if path.is_file() else {}))
-            return {key: _attribute(value) for key, value in stored.items() if key != "id" and value is not None}
+            return {key: as_value(plain(value)) for key, value in stored.items() if key != "id" and value is not None}
 
     def arrays(self, number: int) -> dict[str, Stored]:
         import pyarrow as pa
@@ -108,15 +102,13 @@ class ArrowStorage:
 
     def _table(self, path: Path) -> Any:
         import pyarrow as pa
-        import pyarrow.parquet
 
-        with blame(path), open_file(path) as file:
-            if self._suffix == ".arrow":
+        with blame(path):
+            if self._suffix == ".parquet":
+                rows = ParquetRows(path)
+                return rows.table(rows.names)
+            with open_file(path) as file:
                 return pa.ipc.open_file(file).read_all()
-            parquet = pyarrow.parquet.ParquetFile(file, page_checksum_verification=True)
-            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            require_within("array", sum(group.total_byte_size for group in groups))
-            return parquet.read(use_threads=False)
 
     def _members(self, key: str, field: Any, rows: Any) -> Iterator[tuple[str, Stored]]:
         import pyarrow as pa
@@ -155,7 +147,3 @@ def _flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flattened(value, f"{prefix}{name}/")
         else:
             yield prefix + name, value
-
-
-def _attribute(value: Any) -> Any:
-    return as_value(plain(value))

@@ -1,7 +1,6 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,11 +10,12 @@ from episodio.codecs.frames import as_files, can_copy
 from episodio.codecs.text import to_text
 from episodio.containers.hdf5_entries import Entry, column_entries, file_entries, value_entry
 from episodio.formats.contract import fitting
-from episodio.formats.contract.group_writing import GroupWriter, attribute_entries, fit_groups, with_final_row
+from episodio.formats.contract.attributes import attribute_entries
+from episodio.formats.contract.group_writing import GroupWriter, fit_groups
 from episodio.formats.minari import spaces
 from episodio.formats.minari.reader import OWN_ATTRIBUTES, OWN_METADATA
 from episodio.formats.minari.storages import MAIN_FILE, METADATA, is_per_action
-from episodio.model.columns import Column
+from episodio.model.columns import Column, stretches
 from episodio.model.episode import Episode
 from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
@@ -24,6 +24,7 @@ from episodio.model.table import EpisodeTable
 from episodio.model.view import Step, View
 from episodio.storage.workspace import Workspace
 from episodio.transforms import fields, flags
+from episodio.transforms.alignment import with_blank_final_row
 
 _NAMES = {Role.REWARD: "rewards", Role.TERMINAL: "terminations", Role.TIMEOUT: "truncations"}
 _SPACES = {Role.OBSERVATION: "observations", Role.ACTION: "actions"}
@@ -45,7 +46,7 @@ class MinariWriter(GroupWriter):
         view = self._identify(view)
         view = flags.plain_scalars(fitting.drop_boundary_flags(fitting.drop_irregular(view, self.format)))
         view = fitting.ensure_reward(view, "rewards", self.format)
-        view = with_final_row(view)
+        view = with_blank_final_row(view)
         for role in (Role.TERMINAL, Role.TIMEOUT):
             view = flags.ensure_flag(view, role, _NAMES[role])
         ends = {key: view.schema.origin_of(key) for key in view.schema.with_role(Role.TERMINAL, Role.TIMEOUT)}
@@ -127,8 +128,8 @@ def _named(view: View) -> View:
             names[key] = root if len(schema.with_role(spec.role)) == 1 else f"{root}/{spec.label or key}"
         else:
             names[key] = key if stored_root == "infos" and key != "infos" else f"infos/{key}"
-    view = fields.rename(view, names, {})
-    return fields.describe(view, replace(view.schema, format="minari"))
+    view = fields.rename(view, names)
+    return view.described(format="minari")
 
 
 def _fits_a_space(spec: Field) -> bool:
@@ -144,8 +145,7 @@ def _is_plain_jpeg(key: str, spec: Field) -> bool:
 
 
 def _files(column: Column) -> Iterator[bytes]:
-    for start in range(0, len(column), _FRAMES_AT_ONCE):
-        yield from as_files(column[start : start + _FRAMES_AT_ONCE], "png")
+    return (file for some in stretches(column, _FRAMES_AT_ONCE) for file in as_files(some, "png"))
 
 
 def _as_json(value: Any) -> Any:

@@ -60,7 +60,7 @@ def step_column(example: Example, leaf: Leaf, spec: Field) -> Column:
     if spec.encoding:
         payloads = example.values(leaf.key, "bytes_list")
         frames = _FloatFrames if leaf.dtype == "float32" else EncodedFrames
-        return frames(lambda: payloads, len(payloads), spec)
+        return frames.of(payloads, spec)
     if spec.is_ragged or len(leaf.levels) > 1:
         return _values(example, leaf, spec)
     stored = example.values(leaf.key, list_kind(leaf))

@@ -13,7 +13,7 @@ from episodio.containers import example
 from episodio.containers.example import ListKind
 from episodio.formats.rlds.decoding import flat_key, has_stored_shape, list_kind, row_lengths_key
 from episodio.formats.rlds.features import Leaf
-from episodio.model.columns import WINDOW_BYTES
+from episodio.model.columns import WINDOW_BYTES, stretches
 from episodio.model.errors import DataError
 from episodio.model.limits import limit
 from episodio.model.schema import TEXT
@@ -62,11 +62,8 @@ def _least_step_bytes(leaf: Leaf) -> int:
 
 
 def _windows(leaf: Leaf, column: Any) -> Iterable[Any]:
-    """Still lazy, so that encoded frames stay encoded."""
     rows = max(1, WINDOW_BYTES // prod(size or 1 for size in leaf.shape))
-    if len(column) <= rows:
-        return [column]
-    return (column[start : start + rows] for start in range(0, len(column), rows))
+    return stretches(column, rows) if len(column) > rows else [column]  # An empty column is still stored.
 
 
 def _stored_size(kind: ListKind, values: Any) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 
 from episodio.codecs.video.column import VideoFrames
 from episodio.codecs.video.track import probe, whole
-from episodio.containers import hdf5
-from episodio.formats.contract import group_reading as groups
+from episodio.containers import hdf5, hdf5_values
+from episodio.formats.contract.attributes import AttributeSurvey
 from episodio.formats.contract.reader import Reader
 from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
-from episodio.formats.robomanip.legacy import RobomanipReader, current_name, series_field
+from episodio.formats.robomanip.legacy import LegacyReader, current_name, series_field
 from episodio.model.columns import Column
 from episodio.model.episode import Episode
 from episodio.model.errors import DataError, blame
@@ -38,7 +38,7 @@ def _is_compact(path: Path) -> bool:
 
 def _is_marked(path: Path) -> bool:
     with hdf5.open_hdf5(path) as file, blame(path):
-        return str(groups.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
+        return str(hdf5_values.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
 
 
 def _holds_recordings(folder: Path) -> bool:
@@ -71,7 +71,7 @@ class RecordingReader(Reader):
 
     @classmethod
     def detect(cls, path: Path) -> bool:
-        return RobomanipReader.detect(path) or cls._detect_current(path)
+        return LegacyReader.detect(path) or cls._detect_current(path)
 
     @classmethod
     def _detect_current(cls, path: Path) -> bool:
@@ -84,13 +84,13 @@ class RecordingReader(Reader):
     @classmethod
     def files(cls, path: Path) -> list[Path]:
         if not cls._detect_current(path):
-            return RobomanipReader.files(path)
+            return LegacyReader.files(path)
         return [file for recording in _recordings(path) for file in files_in(recording, _MAIN, _VIDEO)]
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         if not cls._detect_current(path):
-            return RobomanipReader.open(path, options, manifest)
+            return LegacyReader.open(path, options, manifest)
         recordings = _recordings(path)
         schema = prevailing(recordings, _schema_of, schema_form)
         files = [relative_name(recording, path) for recording in recordings]
@@ -114,13 +114,9 @@ def _main_file(recording: Path) -> Path:
 
 def _series(file: Any) -> tuple[dict[str, Column], dict[str, Any]]:
     """The columns and the episode's own values. The task becomes a column, where every format has a place for it."""
-    columns: dict[str, Column] = {}
-    attributes = groups.attributes_of(file, skipped=["format"])
-    for key, dataset in hdf5.datasets(file):
-        if dataset.shape:
-            columns[current_name(key)] = groups.column_of(key, dataset)
-        else:
-            attributes[current_name(key)] = groups.value_of(dataset)
+    datasets, values = hdf5_values.contents(file, skipped=["format"])
+    columns = {current_name(key): hdf5_values.column_of(key, dataset) for key, dataset in datasets.items()}
+    attributes = {key if key in file.attrs else current_name(key): value for key, value in values.items()}
     if _TASK in attributes and columns:
         columns[_TASK] = np.full(len(next(iter(columns.values()))), attributes.pop(_TASK), object)
     return columns, attributes
@@ -143,7 +139,7 @@ def _schema_of(recording: Path) -> Schema:
     fields = {key: series_field(key, spec) for key, spec in specs.items()}
     if _TASK in fields:
         fields[_TASK] = replace(fields[_TASK], role=Role.TASK, label="")
-    survey = groups.AttributeSurvey()
+    survey = AttributeSurvey()
     survey.add({key: value for key, value in attributes.items() if key not in _NAME_LISTS})
     names = {key: attributes[key].tolist() for key in _NAME_LISTS if np.size(attributes.get(key, ())) > 0}
     return Schema(fields, survey.fields(), fps=fps, metadata=names)

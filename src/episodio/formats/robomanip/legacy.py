@@ -43,7 +43,7 @@ def series_field(key: str, spec: Field) -> Field:
     return replace(spec, label=re.sub(r"_rgb_image$|(?<=_depth)_image$", "", spec.label))
 
 
-class RobomanipReader(NpzReader):
+class LegacyReader(NpzReader):
     format = "robomanip"
 
     @classmethod

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from episodio.formats.contract.group_reading import blank_row, held_row
-from episodio.model.columns import Column
+from episodio.model.columns import Column, blank_row, held_row
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import ACTION_SIDE, Field
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.hdf5_entries import Entry
-from episodio.formats.contract.group_reading import value_of
+from episodio.containers.hdf5_values import value_of
 from episodio.model.episode import DEFAULT_SPLIT
 from episodio.model.errors import listing
 from episodio.model.notes import Kind, Note

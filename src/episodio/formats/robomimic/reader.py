@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from episodio.containers import hdf5
-from episodio.formats.contract import group_reading as groups
+from episodio.containers import hdf5, hdf5_values
+from episodio.formats.contract.attributes import AttributeSurvey, as_surveyed
 from episodio.formats.contract.reader import Reader
 from episodio.formats.contract.sampling import prevailing, schema_form
 from episodio.formats.robomimic import libero
@@ -56,12 +56,12 @@ class RobomimicReader(Reader):
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         with hdf5.open_hdf5(path) as file, blame(path):
             data = file["data"]
-            stored, demos = groups.attributes_of(data), sorted(data, key=natural_key)
+            stored, demos = hdf5_values.attributes_of(data), sorted(data, key=natural_key)
             known = manifest.schema.fields if manifest else None
             fields, per_demo = prevailing(
                 enumerate(demos), lambda demo: _fields(path, data, *demo, known), lambda f: schema_form(Schema(f[0]))
             )
-            survey = groups.AttributeSurvey()
+            survey = AttributeSurvey()
             refs = [_scan(path, data, number, demo, per_demo, survey) for number, demo in enumerate(demos)]
             splits, others, notes = read_masks(file, demos, set(manifest.splits if manifest else ()))
             task = None if any(spec.role is Role.TASK for spec in fields.values()) else libero.instruction(stored)
@@ -70,9 +70,7 @@ class RobomimicReader(Reader):
         is_late = libero.is_libero(stored) and options.last_row != "real"
         is_late = is_late and (not manifest or manifest.schema.alignment is Alignment.FINAL_ROW)
         attributes = survey.fields()
-        attributes |= {
-            key: groups.hinted(attributes[key], cls.format, AS_DATASET) for key in per_demo & set(attributes)
-        }
+        attributes |= {key: attributes[key].hinted(cls.format, AS_DATASET) for key in per_demo & set(attributes)}
         alignment = Alignment.FINAL_ROW if is_late else Alignment.TRANSITIONS
         reader = cls(path, Schema(fields, attributes, alignment), per_demo, None if manifest else task)
         schema = replace(
@@ -88,9 +86,9 @@ class RobomimicReader(Reader):
     def read(self, ref: EpisodeRef) -> Episode:
         data = self._open.get("", lambda: hdf5.open_hdf5(self.path)["data"])
         demo, schema = data[ref.name], self._schema
-        datasets, attributes = dict(hdf5.datasets(demo)), groups.attributes_of(demo)
-        attributes |= {key: groups.value_of(datasets.pop(key)) for key in self._per_demo if key in datasets}
-        columns = {key: groups.column_of(key, dataset) for key, dataset in datasets.items()}
+        datasets, attributes = dict(hdf5.datasets(demo)), hdf5_values.attributes_of(demo)
+        attributes |= {key: hdf5_values.value_of(datasets.pop(key)) for key in self._per_demo if key in datasets}
+        columns = {key: hdf5_values.column_of(key, dataset) for key, dataset in datasets.items()}
         rows = int(attributes.pop(LENGTH, len(next(iter(columns.values()), ()))))
         for key, column in columns.items():
             if len(column) != rows:
@@ -101,7 +99,7 @@ class RobomimicReader(Reader):
             columns = {k: libero.with_extra_row(k, schema.fields.get(k), column) for k, column in columns.items()}
         # `dones` marks success, the last row or both, and the file does not say which.
         ending = Ending.TERMINATED if attributes.get("success") is np.True_ else ending_from_flags(columns, schema)
-        return Episode(columns, groups.as_surveyed(attributes, schema.attributes), ending)
+        return Episode(columns, as_surveyed(attributes, schema.attributes), ending)
 
 
 def _fields(
@@ -135,15 +133,15 @@ def _field(key: str, spec: Field) -> Field:
 
 
 def _scan(
-    path: Path, data: Any, number: int, name: str, per_demo: Collection[str], survey: groups.AttributeSurvey
+    path: Path, data: Any, number: int, name: str, per_demo: Collection[str], survey: AttributeSurvey
 ) -> EpisodeRef:
     with catch_damage() as damage, blame(f"{path}, episode {number} ({name})"):
         demo = data[name]
-        values = groups.attributes_of(demo)
+        values = hdf5_values.attributes_of(demo)
         length = int(values.pop(LENGTH, UNKNOWN_LENGTH))
         require_within("steps", length)
         if per_demo:
-            values |= {key: groups.value_of(dataset) for key, dataset in hdf5.datasets(demo) if key in per_demo}
+            values |= {key: hdf5_values.value_of(dataset) for key, dataset in hdf5.datasets(demo) if key in per_demo}
         survey.add(values)
         return EpisodeRef(name=name, length=max(length, UNKNOWN_LENGTH))
     return EpisodeRef(name=name, problem=damage.error)

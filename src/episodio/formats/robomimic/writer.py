@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from episodio.containers.hdf5_entries import Entry, column_entries, value_entry
+from episodio.containers.hdf5_entries import Entry, column_entries, plain, value_entry
 from episodio.formats.contract import fitting
-from episodio.formats.contract.group_writing import GroupWriter, attribute_entries, fit_groups, plain
+from episodio.formats.contract.attributes import attribute_entries
+from episodio.formats.contract.group_writing import GroupWriter, fit_groups
 from episodio.formats.robomimic import libero, masks
 from episodio.formats.robomimic.reader import AS_DATASET, LENGTH, OWN_METADATA
 from episodio.model.episode import Episode
@@ -16,7 +17,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role
 from episodio.model.table import EpisodeTable
 from episodio.model.view import View
-from episodio.transforms import fields, flags, pictures, values
+from episodio.transforms import flags, values
 from episodio.transforms.alignment import realign
 
 _GROUPS = {Role.OBSERVATION: "obs", Role.NEXT_OBSERVATION: "next_obs"}
@@ -46,7 +47,7 @@ class RobomimicWriter(GroupWriter):
         if not self._is_late:
             view = realign(view, Alignment.TRANSITIONS, keep_next=True)
         if view.schema.format != self.format:
-            view = pictures.with_layout(view, [k for k, s in view.schema.cameras().items() if s.image == "chw"], "hwc")
+            view = fitting.channels_last(view)
             view = values.reshape(view, "actions", view.schema.fields["actions"].fixed_shape or (1,))
             view = fitting.name_fields(flags.plain_scalars(view), self.format, _name_of)
         view = fitting.name_by_role(fitting.ensure_reward(view, "rewards", self.format), {Role.REWARD: "rewards"})
@@ -123,4 +124,4 @@ def _with_env_args(view: View) -> View:
         arguments = {"env_name": "unknown", "type": _GYM}
         notes.append(Note(Kind.INFO, "", "the source names no environment, so env_args says `unknown`"))
     metadata = {**view.schema.metadata, "env_args": json.dumps(arguments | {"env_kwargs": {}})}
-    return fields.describe(view, replace(view.schema, metadata=metadata), *notes)
+    return view.described(metadata=metadata).noting(*notes)
