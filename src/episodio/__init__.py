@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from episodio.api.episode import Episode
     from episodio.api.viewing import preview, report
     from episodio.api.writing import write
-    from episodio.engine.run import Conversion
+    from episodio.engine.outcome import Conversion
 
 # Loaded on first use, so that the command starts without NumPy.
 _HOMES = {
-    "Conversion": "engine.run",
+    "Conversion": "engine.outcome",
     "Dataset": "api.dataset",
     "Episode": "api.episode",
     "check": "api.checking",

@@ -29,7 +29,7 @@ def rlds(tmp_path):
 
 @pytest.mark.parametrize("save", [save_episodes, save_dreamer_episodes])
 def test_sound_data_has_no_findings(cli, tmp_path, save):
-    assert cli("check", save(tmp_path), "--strict").out == "Checked 6 episodes: 0 errors, 0 warnings.\n"
+    assert cli("check", save(tmp_path), "--strict").out == "6 episodes: 0 errors, 0 warnings.\n"
 
 
 @pytest.mark.parametrize(

@@ -24,14 +24,14 @@ def joined(key):
 
 def test_each_dimension_equals_numpy(tmp_path):
     result = stats(save_episodes(tmp_path))
-    assert (result["episodes"], result["steps"], len(result["features"])) == (6, sum(LENGTHS), 6)
+    assert (result["episodes"], result["transitions"], len(result["features"])) == (6, sum(LENGTHS), 6)
     for key, feature in result["features"].items():
         assert_describes(feature, joined(key))
 
 
 def test_filler_rows_are_left_out_and_final_observations_are_not(tmp_path):
     result = stats(save_dreamer_episodes(tmp_path))
-    assert result["steps"] == sum(LENGTHS)
+    assert result["transitions"] == sum(LENGTHS)
     assert_describes(result["features"]["action"], joined("action/arm"))
     positions = [coded(1, number, range(length + 1), 3) for number, length in enumerate(LENGTHS)]
     assert_describes(result["features"]["position"], np.concatenate(positions))

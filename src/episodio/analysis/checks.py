@@ -13,6 +13,7 @@ from episodio.analysis.folding import in_order
 from episodio.analysis.stale_statistics import stale_statistics
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
+from episodio.formats.contract.reader import stored_reader
 from episodio.model.errors import DataError, blame, listing
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
@@ -130,8 +131,8 @@ def _as_defect(view: View, position: int, error: DataError) -> Defect:
 
 def _stored_clock_defects(view: View, ref: EpisodeRef) -> Iterator[Defect]:
     """LeRobot's timestamps are a field only where the first episode's are irregular."""
-    read = getattr(view.sources[ref.source].reader, "stored_timestamps", None)
-    if read and "timestamp" not in view.schema.fields and (times := read(ref)) is not None:
+    reader = stored_reader(view, ref.source)
+    if "timestamp" not in view.schema.fields and (times := reader.stored_timestamps(ref)) is not None:
         yield from clock_defects("timestamp", times, view.schema.fps)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from episodio.analysis.statistics import is_measurable, summarise_fields
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
-from episodio.formats.registry import reader_for
+from episodio.formats.contract.reader import stored_reader
 from episodio.model.errors import DataError, blame
 from episodio.model.schema import Schema
 from episodio.model.statistics import Summary
@@ -21,10 +21,10 @@ _MOMENTS = ("mean", "std", "min", "max")
 def stale_statistics(view: View, workers: Workers, console: Console) -> Iterator[tuple[str, str]]:
     """The field, if it is one field, and what is wrong."""
     yield from (("", problem) for problem in _stale_caches(view))
-    reader = view.sources[0].reader
+    reader = stored_reader(view)
     try:
         with blame(f"the statistics in {reader.path}"):
-            stored = _stored_moments(getattr(reader, "stored_statistics", dict)(), view.schema)
+            stored = _stored_moments(reader.stored_statistics(), view.schema)
     except DataError as error:
         yield "", str(error)
         return
@@ -56,8 +56,8 @@ def _disagreement(stored: Mapping[str, np.ndarray], summary: Summary) -> str | N
 
 def _stale_caches(view: View) -> Iterator[str]:
     """Octo and OpenVLA measure after the user's own transforms, so only the episode count can be judged."""
-    reader = view.sources[0].reader
-    for file in reader_for(reader.format).derived_files(reader.path):
+    reader = stored_reader(view)
+    for file in reader.derived_files(reader.path):
         try:
             stored = read_json(file) if has_suffix(file, ".json") else None
         except DataError as error:

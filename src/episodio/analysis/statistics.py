@@ -86,7 +86,8 @@ def dataset_statistics(
         if unfit := int((summary.rows - summary.count).sum()):
             console.tell([Note(Kind.WARNING, key, f"{unfit} values are NaN or infinite, and are left out")])
     features = {key: _described(view.schema.fields[key], summary) for key, summary in summaries.items()}
-    return {"statistics_version": STATISTICS_VERSION, "episodes": len(view), "steps": steps, "features": features}
+    counts = {"episodes": len(view), "transitions": steps}
+    return {"statistics_version": STATISTICS_VERSION, **counts, "features": features}
 
 
 def _described(spec: Field, summary: Summary) -> dict[str, Any]:
@@ -127,6 +128,6 @@ def save_for_trainers(
         content[vector] = {name: [v for key in keys for v in features[key][ours]] for name, ours in names.items()}
     if not vectors["proprio"]:  # OpenVLA expects zeros in the action's shape.
         content["proprio"] = {name: [0.0] * len(values) for name, values in content["action"].items()}
-    counts = {"num_transitions": statistics["steps"], "num_trajectories": statistics["episodes"]}
+    counts = {"num_transitions": statistics["transitions"], "num_trajectories": statistics["episodes"]}
     with side_file(path, view, overwrite) as pending:
         pending.write_text(json.dumps({**content, **counts, "statistics_version": STATISTICS_VERSION}, indent=2) + "\n")

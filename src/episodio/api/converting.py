@@ -12,10 +12,11 @@ from episodio.api.dataset import Dataset
 from episodio.api.options import Reading, Running, Selecting, require_known
 from episodio.api.recipes import with_recipe
 from episodio.engine.discovery import open_sources
+from episodio.engine.outcome import Conversion
 from episodio.engine.pieces import split_long
 from episodio.engine.plan import make_plan
 from episodio.engine.progress import Console
-from episodio.engine.run import Conversion, run
+from episodio.engine.run import run
 from episodio.engine.screening import screen
 from episodio.engine.workers import start_workers
 from episodio.formats.registry import writer_for

@@ -7,8 +7,8 @@ import numpy as np
 
 from episodio.api.converting import convert
 from episodio.engine.discovery import open_dataset
+from episodio.engine.outcome import Conversion
 from episodio.engine.progress import Console
-from episodio.engine.run import Conversion
 from episodio.model.errors import DataError, UsageError
 from episodio.model.options import ReadOptions
 from episodio.storage.files import PathLike, entries, locate

@@ -10,9 +10,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from episodio.containers.npz import NpzFile, write_npz
+from episodio.engine.destination import require_makeable
+from episodio.engine.staging import busy
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import Episode
-from episodio.model.errors import UsageError
 from episodio.model.schema import Field, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
@@ -102,8 +103,7 @@ def spooling(output: Path) -> Iterator[Spool]:
 @contextmanager
 def _folder_beside(output: Path) -> Iterator[Path]:
     output = output.resolve()
-    if blocker := next((parent for parent in output.parents if parent.is_file()), None):
-        raise UsageError(f"{blocker} is a file, so {output} cannot be made. Choose another path.")
+    require_makeable(output)
     root = output.parent / f".{output.name}.episodio-spool"
     made, folder = [parent for parent in root.parents if not parent.exists()], root / "episodes"
     root.mkdir(parents=True, exist_ok=True)
@@ -111,7 +111,7 @@ def _folder_beside(output: Path) -> Iterator[Path]:
         try:
             stack.enter_context(exclusive_lock(root / "lock"))
         except (BlockingIOError, FileNotFoundError):
-            raise UsageError(f"Another run is writing {output}. Wait for it, or choose another path.") from None
+            raise busy(output) from None
         try:
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()

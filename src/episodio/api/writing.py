@@ -10,7 +10,7 @@ from episodio.api.episode import Episode
 from episodio.api.intake import Intake
 from episodio.api.options import require_known
 from episodio.api.spooling import Spool, spooling
-from episodio.engine.run import Conversion
+from episodio.engine.outcome import Conversion
 from episodio.formats.registry import writer_for
 from episodio.model.errors import DataError, UsageError
 from episodio.model.parsing import one_of

@@ -47,13 +47,13 @@ def _check(as_json: bool, **options: Any) -> int:
             if len(messages) > _MOST_FINDINGS:
                 show(f"... and {len(messages) - _MOST_FINDINGS} more, which --json lists")
         episodes, errors, warnings = (counted(result[f"{noun}s"], noun) for noun in ("episode", "error", "warning"))
-        show(f"Checked {episodes}: {errors}, {warnings}.")
+        show(f"{episodes}: {errors}, {warnings}.")
     return int(not result["ok"])
 
 
 def _stats(as_json: bool, **options: Any) -> None:
     statistics = episodio.stats(**options)
-    size = f"{counted(statistics['episodes'], 'episode')} ({counted(statistics['steps'], 'step')})"
+    size = f"{counted(statistics['episodes'], 'episode')} ({counted(statistics['transitions'], 'transition')})"
     if as_json:
         show_json(statistics)
     elif "output" in options:

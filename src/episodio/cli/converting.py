@@ -43,7 +43,7 @@ def _add_conversion_flags(parser: Any) -> None:
     _add_editing_flags(parser)
     write = parser.add_argument_group("writing").add_argument
     write("--shard-size", metavar="SIZE", help="episodes a shard, or bytes such as 200MB")
-    write("--name", help="the RLDS dataset's name (default: from the output path)")
+    write("--name", help="an RLDS dataset's name, or a Minari id (default: from the output path)")
     write("--images", choices=IMAGE_STORAGES, help="store cameras as video, or as one picture a step")
     write("--video-codec", metavar="CODEC", help="for video that must be encoded")
     write("--crf", type=int, metavar="N", help="video quality; lower is better")

@@ -29,7 +29,7 @@ def add_source(parser: Any) -> None:
 
 def add_boundary_flags(group: Any) -> None:
     group.add_argument("--boundaries", choices=BOUNDARY_RULES, help="which D4RL flags end an episode (default: auto)")
-    group.add_argument("--max-steps", type=int, metavar="N", help="cut D4RL episodes that are longer")
+    group.add_argument("--max-steps", type=int, metavar="N", help="split episodes that are longer")
 
 
 def add_reading_flags(parser: Any) -> None:

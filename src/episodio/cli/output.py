@@ -9,7 +9,7 @@ from episodio.engine.progress import printable
 from episodio.engine.wording import counted
 
 if TYPE_CHECKING:
-    from episodio.engine.run import Conversion
+    from episodio.engine.outcome import Conversion
 
 
 def show(text: str) -> None:

@@ -2,59 +2,40 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from episodio.engine import tasks
 from episodio.engine.batches import plan_batches
-from episodio.engine.destination import protect_sources, replaced_files
-from episodio.engine.manifests import manifest_name, manifest_text
+from episodio.engine.destination import plan_moves, replaced_files
+from episodio.engine.outcome import Conversion, conversion_of, sum_up
 from episodio.engine.plan import Plan, file_states
 from episodio.engine.progress import Console
-from episodio.engine.publish import Moves, finish_publishing, publish
+from episodio.engine.publish import finish_publishing, publish
 from episodio.engine.staging import Staging, claim
 from episodio.engine.survey import measure, survey_positions
-from episodio.engine.wording import counted
 from episodio.engine.workers import MANY_EPISODES, Workers, start_workers
 from episodio.formats.contract.writer import Batch, Writer
-from episodio.model.errors import DataError, EpisodioError, UsageError
-from episodio.model.manifest import Manifest, unrolled
-from episodio.model.notes import Kind, Note
+from episodio.model.errors import DataError, EpisodioError
 from episodio.model.options import RunOptions
 from episodio.model.view import View
-from episodio.storage.changes import sizes_under
-from episodio.storage.files import relative_name
-from episodio.storage.remote import forget_listings, is_remote
-from episodio.storage.workspace import OUTPUT, Workspace
+from episodio.storage.workspace import Workspace
 
 _WORTH_KEEPING = 1_000_000_000  # Bytes of finished work.
 _WORTH_PROCESSES = 2000  # Episodes, which must make up for the half second that processes take to start.
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """What a conversion did, or after a dry run, what it would do."""
-
-    output: str
-    format: str
-    episodes: int
-    steps: int | None  # None where the episodes were not opened: in a dry run, or when records were copied.
-    plan: str
-    losses: list[str]  # Everything that was dropped, rounded or invented.
 
 
 def run(plan: Plan, options: RunOptions) -> Conversion:
     console = Console(quiet=not options.progress)
     if options.dry_run:
         replaced_files(plan, options.overwrite)
-        return _conversion(plan, None, plan.notes)
+        return conversion_of(plan, None, plan.notes)
     fingerprint = plan.fingerprint()
     with claim(plan.writer.output, plan.writer.is_one_file) as staging:
-        interrupted = finish_publishing(staging, _folder(plan.writer))
+        interrupted = finish_publishing(staging, plan.writer.folder)
         if interrupted and interrupted.pop("fingerprint") == fingerprint:
             return Conversion(**interrupted)
         replaced_files(plan, options.overwrite)
@@ -68,14 +49,15 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
                 results = _write(plan, staging, workers, console)
             if plan.fingerprint() != fingerprint:
                 raise DataError("A source changed during the run, so nothing was written. Run the command again.")
-            conversion = _describe(plan, results, staging, console)
-            moves = _moves(plan, staging, options.overwrite, {"fingerprint": fingerprint, **asdict(conversion)})
+            conversion = sum_up(plan, results, staging, console)
+            outcome = {"fingerprint": fingerprint, **asdict(conversion)}
+            moves = plan_moves(plan, staging.output_files(), options.overwrite, outcome)
         except EpisodioError as error:
             # Mending the input changes the fingerprint, but a fault of the disk or the network may pass.
             if not getattr(error, "may_pass", False) and staging.finished_bytes() < _WORTH_KEEPING:
                 staging.clear()
             raise
-        publish(staging, _folder(plan.writer), moves)
+        publish(staging, plan.writer.folder, moves)
     return conversion
 
 
@@ -144,61 +126,3 @@ def _assemble(writer: Writer, receipts: list[Any], staging: Staging, workers: Wo
                 staging.record(name, result, files, [part for part in assemblies[name].parts if not users[part]])
                 advance(1)
     return [staging.receipts[name]["result"] for name in assemblies]
-
-
-def _describe(plan: Plan, results: list[Any], staging: Staging, console: Console) -> Conversion:
-    """Sums up the tasks, and writes the manifest."""
-    counts: Counter[tuple[str, str, str]] = Counter()
-    for kind, field, text, count in (remark for result in results for remark in result["remarks"]):
-        counts[kind, field, text] += count
-    remarks = [
-        Note(Kind(kind), field, f"{text} (in {counted(count, 'episode')})")
-        for (kind, field, text), count in counts.items()
-    ]
-    console.tell(remarks)
-    lengths, endings, splits = (
-        [value for result in results for value in unrolled(result[key])] for key in ("lengths", "endings", "splits")
-    )
-    notes, writer = [*plan.notes, *remarks], plan.writer
-    conversion = _conversion(plan, sum(lengths) if min(lengths) >= 0 else None, notes)
-    if plan.view.skipped or not plan.is_drop_in:
-        manifest = Manifest(writer.format, plan.view.schema, lengths, endings, splits)
-        options = {name: value for name, value in plan.options.items() if name != "nonce"}
-        history: dict[str, Any] = {"sources": plan.sources, "options": options, "losses": conversion.losses}
-        history["notes"] = [str(note) for note in notes if str(note) not in conversion.losses]
-        history["skipped"] = [skip._asdict() for skip in plan.view.skipped]
-        dataset = staging.path / OUTPUT / writer.output.name if writer.is_one_file else staging.path / OUTPUT
-        forget_listings(dataset)
-        work = Workspace(staging.path)
-        work.write(manifest_name(writer.output, writer.is_one_file), manifest_text(manifest, dataset, history))
-        staging.record("manifest", None, work.written)
-    return conversion
-
-
-def _conversion(plan: Plan, steps: int | None, notes: list[Note]) -> Conversion:
-    losses = [str(note) for note in notes if note.kind in (Kind.LOSS, Kind.INVENTED)]
-    return Conversion(str(plan.writer.output), plan.writer.format, len(plan.view), steps, str(plan), losses)
-
-
-def _folder(writer: Writer) -> Path:
-    return writer.output.parent if writer.is_one_file else writer.output
-
-
-def _moves(plan: Plan, staging: Staging, overwrite: bool, outcome: dict[str, Any]) -> Moves:
-    """The destination is judged again, as it is now."""
-    writer, folder = plan.writer, _folder(plan.writer)
-    old = [relative_name(file, folder) for file in replaced_files(plan, overwrite)]
-    new = staging.output_files()
-    exists = (
-        sizes_under(folder).__contains__
-        if is_remote(folder) and not writer.is_one_file
-        else lambda name: (folder / name).exists()
-    )
-    in_the_way = [folder / name for name in sorted(set(new) - set(old)) if exists(name)]
-    protect_sources(plan.view, in_the_way)
-    for file in in_the_way:
-        if file.is_dir() or not (overwrite and plan.is_drop_in):
-            advice = "Replace it with --overwrite" if plan.is_drop_in and file.is_file() else "Move it away"
-            raise UsageError(f"{file} is in the way, and is not part of an earlier output. {advice}.")
-    last = [*writer.last_files, *([manifest_name(writer.output, True)] if writer.is_one_file else [])]
-    return Moves(old, new, last, writer.output.name if writer.is_one_file else None, outcome)

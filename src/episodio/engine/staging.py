@@ -152,10 +152,10 @@ def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
             stack.enter_context(exclusive_lock(path / _LOCK))
         except FileNotFoundError:
             if is_local:
-                raise _busy(output) from None
+                raise busy(output) from None
             raise UsageError(f"The bucket of {output} does not exist. Create it first.") from None
         except BlockingIOError:
-            raise _busy(output) from None
+            raise busy(output) from None
         try:
             yield Staging(path)
         finally:
@@ -173,5 +173,5 @@ def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
                         folder.rmdir()
 
 
-def _busy(output: Path) -> UsageError:
+def busy(output: Path) -> UsageError:
     return UsageError(f"Another run is writing {output}. Wait for it, or choose another path.")

@@ -6,8 +6,9 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.npz import NpzFile
+from episodio.engine.outcome import Conversion
 from episodio.engine.plan import make_plan
-from episodio.engine.run import Conversion, run
+from episodio.engine.run import run
 from episodio.engine.screening import screen
 from episodio.formats.dreamer import DreamerReader
 from episodio.formats.drq import DrqWriter

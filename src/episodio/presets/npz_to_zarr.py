@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from episodio.engine.outcome import Conversion
 from episodio.engine.plan import make_plan
 from episodio.engine.progress import Console
-from episodio.engine.run import Conversion, run
+from episodio.engine.run import run
 from episodio.engine.screening import screen
 from episodio.formats.diffusion_policy import DiffusionPolicyReader, DiffusionPolicyWriter
 from episodio.formats.robomanip.legacy import LegacyReader

@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from episodio.codecs.images import write_gif
+from episodio.engine.outcome import Conversion
 from episodio.engine.plan import make_plan
-from episodio.engine.run import Conversion, run
+from episodio.engine.run import run
 from episodio.engine.screening import screen
 from episodio.formats.bair import BairReader
 from episodio.formats.npz import PlainNpzWriter

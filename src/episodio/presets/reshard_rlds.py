@@ -8,8 +8,9 @@ from typing import Any
 
 from episodio.containers import tfrecord
 from episodio.engine.discovery import detect_format
+from episodio.engine.outcome import Conversion
 from episodio.engine.plan import make_plan
-from episodio.engine.run import Conversion, run
+from episodio.engine.run import run
 from episodio.engine.screening import screen
 from episodio.formats.rlds.layout import INFO, OPEN_ENDED_NAMES, read_layout
 from episodio.formats.rlds.reader import RldsReader

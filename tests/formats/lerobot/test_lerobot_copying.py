@@ -1,5 +1,6 @@
 """From LeRobot to LeRobot: merging, resharding, dropping episodes and changing version."""
 
+import errno
 import json
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from support import lerobot_files as files
 from support.frames import frame_numbers
 from support.lerobot_files import CAMERA, numbers_of, save_v2, save_v3, shown_numbers, state_numbers, v2_video
+from support.outputs import snapshot
 from support.videos import packets, read_video, write_video
 
 from episodio import DataError
@@ -29,6 +31,30 @@ def test_offsets_restart_in_each_video_file_of_a_merge(tmp_path, convert):
     assert shown_numbers(output) == state_numbers(output) == expected
     assert packets(*videos(output)) == packets(*videos(sources[0]), *videos(sources[1]))
     assert not losses
+
+
+def test_copied_video_keeps_to_a_size_in_bytes(tmp_path, convert):
+    source = save_v2(tmp_path / "a", (40,) * 6)
+    limit = 4 * max(video.stat().st_size for video in videos(source))
+    output, _ = convert(source, shard_size=f"{limit}B")
+    assert 1 < len(videos(output)) < 6
+    assert max(video.stat().st_size for video in videos(output)) <= limit
+
+
+def test_a_merge_resumes_between_reading_and_copying(tmp_path, cli, monkeypatch):
+    """The packets are still in the sources then, and only receipts say where."""
+    sources = [save_v3(tmp_path / "a"), save_v3(tmp_path / "b", first=100)]
+    cli("merge", *sources, "-o", tmp_path / "calm")
+
+    def fail(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("episodio.formats.lerobot.clips.copy_video", fail)
+        cli("merge", *sources, "-o", tmp_path / "resumed", status=1)
+    assert not list(tmp_path.glob(".resumed*/parts/*.mp4"))
+    assert "Resuming" in cli("merge", *sources, "-o", tmp_path / "resumed", "--engine", "processes").err
+    assert snapshot(tmp_path / "resumed") == snapshot(tmp_path / "calm")
 
 
 def test_a_merge_numbers_files_and_tasks_afresh(tmp_path, convert, read):

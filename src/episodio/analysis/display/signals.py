@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from episodio.analysis.statistics import is_measurable
 from episodio.model.columns import windows
 from episodio.model.episode import Episode
 from episodio.model.schema import ACTION_SIDE, Field, Role, Schema
@@ -21,7 +22,7 @@ class Signal(NamedTuple):
 
 
 def is_plottable(spec: Field) -> bool:
-    return spec.is_numeric and not spec.image and np.dtype(spec.dtype).kind in "biuf" and 0 not in spec.shape
+    return is_measurable(spec) and not spec.image
 
 
 def shown_signals(schema: Schema) -> list[str]:

@@ -47,9 +47,8 @@ class Scene:
     def sizes(self, height: int) -> list[tuple[int, int]]:
         """Each panel's width and height. Cameras are scaled to `height`."""
         widths = (round(camera.size[0] * height / camera.size[1]) for camera in self.cameras)
-        return [(min(max(1, width), _WIDEST_PANEL * height), height) for width in widths] or [PLOT_SIZE] * len(
-            self.plots
-        )
+        cameras = [(min(max(1, width), _WIDEST_PANEL * height), height) for width in widths]
+        return cameras or [PLOT_SIZE] * len(self.plots)
 
     def panels(self, rows: np.ndarray, sizes: list[tuple[int, int]]) -> Iterator[list[Image.Image]]:
         """For each of these rows."""

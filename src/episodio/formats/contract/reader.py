@@ -1,8 +1,11 @@
 """What a format implements in order to be read."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
 
 from episodio.model.episode import Episode
 from episodio.model.manifest import Manifest
@@ -61,3 +64,18 @@ class Reader(ABC):
 
     def require_complete(self) -> None:  # noqa: B027
         """Raises if files that the metadata lists are missing. Such a dataset can be described, but not read."""
+
+    def stored_statistics(self) -> Mapping[str, Mapping[str, Any]]:
+        """For `check`: those on which training normalises, by field and then by min, max, mean and std."""
+        return {}
+
+    def stored_timestamps(self, ref: EpisodeRef) -> np.ndarray | None:
+        """For `check`: each row's time, where the format stores one that is not a field."""
+        return None
+
+
+def stored_reader(view: View, source: int = 0) -> Reader:
+    """Of a view that was opened from files, unlike one of episodes that Python code made."""
+    reader = view.sources[source].reader
+    assert isinstance(reader, Reader)
+    return reader

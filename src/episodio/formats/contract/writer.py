@@ -78,6 +78,11 @@ class Writer(ABC):
         """Whether the output is a file, which the writer then names `output.name`, and not a folder."""
         return False
 
+    @property
+    def folder(self) -> Path:
+        """Where the output's files go."""
+        return self.output.parent if self.is_one_file else self.output
+
     @abstractmethod
     def adapt(self, view: View) -> View: ...
 

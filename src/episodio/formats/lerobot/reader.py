@@ -36,8 +36,6 @@ _OFF_THE_GRID = Note(
     Kind.LOSS, "timestamp", "is not frame / fps, as it is in the first episode, and is not carried over"
 )
 
-Statistics = Mapping[str, Mapping[str, Any]]  # By feature, then by min, max, mean, std, count, q01, ...
-
 
 class Entry(NamedTuple):
     """An EpisodeRef's detail."""
@@ -224,8 +222,7 @@ class BaseReader(Reader):
         with blame(self.locate(ref)):
             return _timestamps(self._rows(ref), ref)
 
-    def stored_statistics(self) -> Statistics:
-        """The dataset-wide ones, on which training normalises."""
+    def stored_statistics(self) -> Mapping[str, Mapping[str, Any]]:
         return read_json(self.path / layout.STATS) if (self.path / layout.STATS).is_file() else {}
 
 
