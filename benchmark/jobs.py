@@ -37,8 +37,12 @@ def _checked(check, measured):
     return measured
 
 
-def _copy(*sources):
-    return measure("cp and sync", "limits", "copy", OUTPUT, *sources)
+def _copy_limit(*sources):
+    """For the job whose output is in OUTPUT."""
+    sampled, frames = outputs.sampled_frames(OUTPUT)
+    limit = measure("cp, sync and dav1d on the sample", "limits", "copy_and_sample", OUTPUT, sampled / frames, *sources)
+    outputs.expect("frames decoded", limit.result, sampled)
+    return limit
 
 
 def _check_encoded():
@@ -99,18 +103,18 @@ def merge():
     times = (2, 5, 6, 7)
     sources = [_videos(count) for count in times]
     check = _copy_check(sum(times), sources)
-    ours = _checked(check, _ours("merge", *sources))
+    ours, limit = _checked(check, _ours("merge", *sources)), _copy_limit(*sources)
     peer = _checked(check, measure("lerobot", "with_lerobot", "merge", OUTPUT, *sources))
-    return Row(f"Merging 4 LeRobot sets, {STEPS * sum(times):,} frames", ours, [peer], 3, _copy(*sources))
+    return Row(f"Merging 4 LeRobot sets, {STEPS * sum(times):,} frames", ours, [peer], 3, limit)
 
 
 def upgrade(times=20):
     source = _videos(times, "lerobot-v2")
     check = _copy_check(times, [source])
-    ours = _checked(check, _ours("convert", source, "--to", "lerobot"))
+    ours, limit = _checked(check, _ours("convert", source, "--to", "lerobot")), _copy_limit(source)
     # lerobot's script works in place.
     peer = measure("lerobot", "with_lerobot", "upgrade", OUTPUT, prepare=lambda: shutil.copytree(source, OUTPUT))
-    return Row(f"LeRobot v2.1 to v3.0, {STEPS * times:,} frames", ours, [_checked(check, peer)], 3, _copy(source))
+    return Row(f"LeRobot v2.1 to v3.0, {STEPS * times:,} frames", ours, [_checked(check, peer)], 3, limit)
 
 
 def d4rl_to_minari():
@@ -121,7 +125,9 @@ def d4rl_to_minari():
 
     ours = _checked(check, _ours("convert", source, "--to", "minari"))
     peer = _checked(check, measure("minari", "with_minari", "write", source, OUTPUT))
-    return Row(f"D4RL to Minari, {SHORT_EPISODES:,} episodes", ours, [peer], 3, _copy(source))
+    limit = measure("HDF5's calls", "limits", "hdf5_groups", OUTPUT, SHORT_EPISODES)
+    outputs.expect("groups made", limit.result, SHORT_EPISODES)
+    return Row(f"D4RL to Minari, {SHORT_EPISODES:,} episodes", ours, [peer], 3, limit)
 
 
 def _read(key, times, step_bytes):

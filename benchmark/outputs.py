@@ -51,6 +51,12 @@ def expect_lerobot(dataset, episodes, steps):
     expect("video frames", len(packets(dataset)), steps)
 
 
+def sampled_frames(dataset):
+    """How many frames the camera's statistics rest on, and how many there are."""
+    statistics = json.loads((dataset / "meta/stats.json").read_text())
+    return statistics["observation.images.image"]["count"][0], statistics["index"]["count"][0]
+
+
 def expect_copied(dataset, *sources):
     expect("video packets equal to the sources'", packets(dataset) == packets(*sources), True)
 

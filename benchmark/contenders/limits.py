@@ -5,13 +5,17 @@ import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
+from itertools import chain, islice
 from pathlib import Path
 
 import av
+import h5py
+import numpy as np
 import psutil
 import simplejpeg
 from av.video.reformatter import VideoReformatter
 from fastcrc import crc32
+from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
 from benchmark.contenders import serve
 
@@ -59,6 +63,38 @@ def decode_jpegs(unpacked, times):
         return sum(simplejpeg.decode_jpeg(jpeg).nbytes for jpeg in _jpegs(file))
 
     return _on_all_cores(decode, list(Path(unpacked).iterdir()) * int(times))
+
+
+def copy_and_sample(output, share, *sources):
+    """Also decodes a share of the frames, as measuring a camera does. Keyframes are the cheapest to reach."""
+    copy(output, *sources)
+
+    def decode(file):
+        with av.open(file) as container:
+            stream, reformatter = container.streams.video[0], VideoReformatter()
+            stream.thread_count, wanted = 1, round(float(share) * stream.frames)
+            keys = islice((packet for packet in container.demux(stream) if packet.is_keyframe), wanted)
+            frames = (frame for packet in chain(keys, [None]) for frame in stream.decode(packet))
+            return sum(1 for frame in frames if reformatter.reformat(frame, format="rgb24", threads=1))
+
+    videos = [file for source in sources for file in Path(source).rglob("*.mp4")]
+    return _on_all_cores(decode, sorted(videos, key=lambda file: -file.stat().st_size))
+
+
+def hdf5_groups(output, episodes):
+    """Minari's objects through h5py's lowest calls, with no data read. HDF5 lets one process write a file."""
+    values = np.zeros((22, 3), np.float32)
+    kind, space, scalar = h5t.py_create(values.dtype), h5s.create_simple(values.shape), h5s.create(h5s.SCALAR)
+    compact = h5p.create(h5p.DATASET_CREATE)
+    compact.set_layout(h5d.COMPACT)
+    with h5py.File(output, "w", libver="v108") as file:
+        for number in range(int(episodes)):
+            group = h5g.create(file.id, b"episode_%d" % number)
+            for name in (b"id", b"total_steps"):
+                h5a.create(group, name, kind, scalar).write(values[0, :1], kind)
+            for name in (b"observations", b"actions", b"rewards", b"terminations", b"truncations"):
+                h5d.create(group, name, kind, space, compact).write(h5s.ALL, h5s.ALL, values, kind)
+        return len(file)
 
 
 def checksum(source):
