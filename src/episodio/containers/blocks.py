@@ -11,7 +11,7 @@ from episodio.model.columns import LazyColumn, as_run, pick
 from episodio.model.limits import limit, require_within
 from episodio.storage.handles import Recent
 
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 18  # Each task reads whole blocks at its two ends, so larger ones slow small tasks.
 _CACHE_BYTES = 16 << 20
 
 

@@ -174,6 +174,7 @@ def _join(name: str, spans: list[list[Any]], work: Workspace) -> None:
         for part, start, size in spans:
             with work.open_part(part) as source:
                 copy_range(source, start, size, shard)
+            start_writeback(path)
 
 
 def _pretty(content: Any) -> str:
