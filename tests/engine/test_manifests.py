@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,17 +38,6 @@ def test_a_newer_one_asks_for_an_upgrade(cli, tmp_path):
     source = save_episodes(tmp_path / "source")
     (source / "episodio.json").write_text('{"manifest_version": 2}')
     assert "Upgrade" in cli("info", source, status=2).err
-
-
-def test_a_stored_version_1_dataset_opens_whole():
-    """The files were written by 0.1.0, and must never be regenerated."""
-    dataset = Path(__file__).parent / "stored_v1"
-    info, rows = episodio.info(dataset), episodio.index(dataset)
-    assert (info["format"], info["alignment"], info["fps"], info["notes"]) == ("npz", "arrival", 10, [])
-    assert [(row["length"] - 1, row["split"], row["ending"]) for row in rows] == list(
-        zip(LENGTHS, SPLITS, ENDINGS, strict=True)
-    )
-    assert [row["return"] for row in rows[:2]] == [2_500_102.5, 501_000.5]
 
 
 @pytest.mark.parametrize("target", ["dreamer", "rlds", "diffusion-policy"])

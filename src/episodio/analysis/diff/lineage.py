@@ -1,4 +1,7 @@
-"""What a dataset's manifest says was done to its source."""
+"""What a dataset's manifest says was done to its source.
+
+The words looked for here lie in users' manifests, so they must stay recognised if a note is ever reworded.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
