@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -75,6 +77,33 @@ def test_resumes_to_the_same_bytes(forks, cli, source, tmp_path, target, fault, 
         assert snapshot(folder) == new, f"stopped at change {at}"
         assert not list(folder.glob(".*"))
     assert struck >= points
+
+
+INTERRUPTED_IN_A_FINALISER = """
+import signal, sys
+from episodio.cli.main import command
+from episodio.engine import run
+
+class Freed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+def write(*arguments, write=run._write):
+    [Freed(), Freed()].clear()
+    return write(*arguments)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+run._write = write
+sys.exit(command())
+"""
+
+
+def test_ctrl_c_stops_a_run_even_if_it_lands_in_a_finaliser(source, tmp_path):
+    command = [sys.executable, "-c", INTERRUPTED_IN_A_FINALISER, "convert", source, "-o", tmp_path / "out", "--quiet"]
+    stopped = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert stopped.returncode == 130
+    assert stopped.stderr == "episodio: error: interrupted. The same command carries on from here.\n"
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("target", TARGETS)

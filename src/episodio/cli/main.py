@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from episodio.cli import checking, comparing, completion, converting, describing, drop_ins, viewing
-from episodio.cli.full_disk import hush_full_disk
+from episodio.cli.finalisers import watch_finalisers
 from episodio.engine.progress import RED, coloured, printable
 from episodio.engine.tuning import tune_process
 from episodio.model.errors import EpisodioError, UsageError
@@ -92,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def command() -> int:
     """`main` as a process of its own."""
     tune_process()
-    hush_full_disk()
+    watch_finalisers()
     status = main()
     if status and "h5py" in sys.modules and "ray" not in sys.modules and "loky" not in sys.modules:
         sys.stdout.flush()
