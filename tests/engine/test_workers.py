@@ -51,6 +51,19 @@ def test_any_executor_gives_the_same_bytes(cli, source, spawned, tmp_path, monke
         assert snapshot(tmp_path) == expected
 
 
+def test_workers_are_born_deaf_to_ctrl_c():
+    """In a new process, where no helper process has been started yet."""
+    script = """
+import signal
+from episodio.engine.pools import Processes
+blocked = lambda: signal.SIGINT in signal.pthread_sigmask(signal.SIG_BLOCK, ())
+pool = Processes(1)
+print(pool.submit(blocked).result()[0], blocked())
+pool.stop(())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True False\n"
+
+
 def test_an_error_in_another_process_arrives_as_itself(spawned, tmp_path):
     source = save_episodes(tmp_path / "source")
     (source / "val" / "episode_4.npz").write_bytes(b"PK")

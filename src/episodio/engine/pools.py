@@ -6,8 +6,9 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -64,7 +65,8 @@ class Processes(Pool):
         self._executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
 
     def submit(self, task: Task) -> Future:
-        return self._executor.submit(_dispatched(task))
+        with _deaf_children():
+            return self._executor.submit(_dispatched(task))
 
     def stop(self, unfinished: Collection[Future]) -> None:
         self._executor.shutdown(kill_workers=True)
@@ -145,6 +147,23 @@ def _outcome_in(folder: str, limits: dict[str, str], task: Task) -> tuple[Any, E
 
 def _call(task: Task) -> Any:
     return task()
+
+
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Workers started here inherit a blocked Ctrl-C, which would otherwise end their imports with a traceback."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # Or loky would start it, which unblocks the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start_worker(parent: int) -> None:
