@@ -3,18 +3,41 @@
 from typing import Any
 
 import deflate
+import numpy as np
 from isal import isal_zlib
 
 from episodio.model.errors import DataError
 from episodio.model.limits import require_within
 
 LEVEL = 1  # Level 3 takes twice as long, for 4% fewer bytes.
-_PIECE_BYTES = 1 << 22
+_FIRST_BYTES, _PIECE_BYTES = 8, 1 << 22
 _BEST_RATIO = 1032
 
 
+class Compressor:
+    """Its bytes depend on the input alone.
+
+    ISA-L's fast loop (2.32) hashes a memory address when it starts a stream, which changes an occasional stream
+    from run to run. A first block that is too short for that loop goes round it.
+    """
+
+    def __init__(self, is_raw: bool = False) -> None:
+        self._stream, self._is_new = isal_zlib.compressobj(LEVEL, wbits=-15 if is_raw else 15), True
+
+    def compress(self, data: Any) -> bytes:
+        if not self._is_new:
+            return self._stream.compress(data)
+        self._is_new, stream, content = False, self._stream, np.frombuffer(data, np.uint8).data
+        first = stream.compress(content[:_FIRST_BYTES]) + stream.flush(isal_zlib.Z_SYNC_FLUSH)
+        return first + stream.compress(content[_FIRST_BYTES:])
+
+    def flush(self) -> bytes:
+        return self._stream.flush()
+
+
 def zlib_compress(data: Any) -> bytes:
-    return isal_zlib.compress(data, LEVEL)
+    compressor = Compressor()
+    return compressor.compress(data) + compressor.flush()
 
 
 def zlib_decompress(data: bytes, size: int | None = None) -> bytes:
@@ -27,10 +50,6 @@ def zlib_decompress(data: bytes, size: int | None = None) -> bytes:
             raise DataError("its zlib stream does not hold the declared values. Restore the file from a good copy.")
         require_within("array", total)
     return b"".join(pieces)
-
-
-def raw_compressor() -> Any:
-    return isal_zlib.compressobj(LEVEL, wbits=-15)
 
 
 def raw_decompress(data: bytes, size: int) -> bytearray:

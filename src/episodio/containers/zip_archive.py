@@ -70,5 +70,5 @@ def create_member(archive: zipfile.ZipFile, name: str, compress: bool = False, l
     stream = archive.open(member, "w", force_zip64=large)
     if compress:
         # zipfile has no hook for this. If the attribute is ever renamed, zlib does the work instead.
-        stream._compressor = deflate.raw_compressor()  # type: ignore[attr-defined]
+        stream._compressor = deflate.Compressor(is_raw=True)  # type: ignore[attr-defined]
     return stream
