@@ -12,6 +12,7 @@ from support.outputs import TARGETS, snapshot
 
 import episodio
 from episodio.engine import tasks
+from episodio.engine.staging import Staging
 
 STOPPED = {"kill": -9, "interrupt": 130, "full": 1}
 
@@ -122,6 +123,25 @@ def test_a_write_that_fails_inside_a_library_is_a_plain_error(forks, cli, source
         assert not (tmp_path / "out" / name).exists()
         cli(*command)
         assert snapshot(tmp_path / "out") == expected
+
+
+@pytest.mark.parametrize("target", ["minari", "robomimic", "diffusion-policy", "zarr-zip", "drq", "drq-file", "d4rl"])
+def test_a_part_that_is_emptied_during_the_run_never_gives_fewer_episodes(cli, source, tmp_path, monkeypatch, target):
+    name, flags = TARGETS[target]
+    cli("convert", source, "-o", tmp_path / "calm" / name, *flags)
+    command, record = ["convert", source, "-o", tmp_path / "out" / name, *flags], Staging.record
+
+    def emptying(staging, task, result, files, released=()):
+        record(staging, task, result, files, released)
+        if task == "encode-1":
+            (staging.path / next(file for file in files if file.startswith("parts/"))).write_bytes(b"")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Staging, "record", emptying)
+        assert "changed during the run" in cli(*command, status=1).err
+    assert not (tmp_path / "out" / name).exists()
+    cli(*command)
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "calm")
 
 
 @pytest.fixture

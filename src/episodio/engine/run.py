@@ -82,6 +82,7 @@ def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> 
     receipts = [result["receipt"] for result in results]
     assembled = [] if writer.follows_encoding else _assemble(writer, receipts, staging, workers, console)
     writer.finish(receipts, assembled, work)
+    staging.require_parts(staging.part_sizes())
     staging.record("finish", None, work.written)
     return results
 
@@ -119,9 +120,11 @@ def _assemble(writer: Writer, receipts: list[Any], staging: Staging, workers: Wo
     assemblies = {f"assemble-{number}": assembly for number, assembly in enumerate(writer.assemblies(receipts))}
     if unfinished := {name: assembly for name, assembly in assemblies.items() if name not in staging.receipts}:
         users = Counter(part for assembly in unfinished.values() for part in assembly.parts)
+        sizes = staging.part_sizes()
         jobs = ((name, partial(tasks.assemble, assembly, staging.path)) for name, assembly in unfinished.items())
         with console.progress("assembling", len(unfinished), "shards") as advance:
             for name, (result, files) in workers.map(jobs):
+                staging.require_parts({part: sizes[part] for part in assemblies[name].parts if part in sizes})
                 users.subtract(assemblies[name].parts)
                 staging.record(name, result, files, [part for part in assemblies[name].parts if not users[part]])
                 advance(1)

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from episodio.model.errors import UsageError
 from episodio.storage import changes, remote
 from episodio.storage.durability import boot_mark, start_writeback, sync
-from episodio.storage.files import entries, read_bytes
+from episodio.storage.files import entries, file_state, read_bytes
 from episodio.storage.locks import exclusive_lock
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
 
@@ -69,13 +69,16 @@ class Staging:
             if file.suffix == ".json" and receipt["unsynced_in"] in (None, self._boot):
                 self.receipts[file.stem] = receipt
 
+    def _released(self) -> set[str]:
+        return {name for receipt in self.receipts.values() for name in receipt["released"]}
+
     def _discard_damaged(self) -> None:
         sizes = changes.sizes_under(self.path)
 
         def is_whole(name: str, size: int, crc: int | None) -> bool:
             return sizes.get(name) == size and (crc is None or checksum(self.path / name) == crc)
 
-        released = {name for receipt in self.receipts.values() for name in receipt["released"]}
+        released = self._released()
         for task, receipt in list(self.receipts.items()):
             if not all(name in released or is_whole(name, *state) for name, state in receipt["files"].items()):
                 if released:  # Doing it again may need parts that are gone.
@@ -123,10 +126,28 @@ class Staging:
             changes.remove(self.path / OUTPUT / name)
         for name, size in sizes.items():
             if found.get(name) != size:
-                raise OSError(
-                    0, "it changed during the run; every worker must see this folder", str(self.path / OUTPUT / name)
-                )
+                raise _changed(self.path / OUTPUT / name)
         return sorted(sizes)
+
+    def part_sizes(self) -> dict[str, int]:
+        """As their tasks wrote them, for the parts that have not been released."""
+        released = self._released()
+        return {
+            name.removeprefix(f"{PARTS}/"): size
+            for receipt in self.receipts.values()
+            for name, (size, _) in receipt["files"].items()
+            if name.startswith(PARTS) and name not in released
+        }
+
+    def require_parts(self, sizes: Mapping[str, int]) -> None:
+        """For once they have been read. Some are read to their end, so a cut would pass for fewer episodes."""
+
+        def require(name: str) -> None:
+            if file_state(path := self.path / PARTS / name)[0] != sizes[name]:
+                raise _changed(path)
+
+        remote.forget_listings(self.path)
+        changes.for_each(self.path, require, sizes)
 
     def finished_bytes(self) -> int:
         return sum(size for receipt in self.receipts.values() for size, _ in receipt["files"].values())
@@ -171,6 +192,10 @@ def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
                     stack.close()
                     for folder in made:
                         folder.rmdir()
+
+
+def _changed(path: Path) -> OSError:
+    return OSError(0, "it changed during the run; every worker must see this folder", str(path))
 
 
 def busy(output: Path) -> UsageError:
