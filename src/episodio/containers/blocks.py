@@ -28,7 +28,7 @@ class BlockedArray:
         chunks = max(1, _BLOCK_BYTES // chunk_bytes)
         self.block_rows = chunk_rows * chunks
         self._blocks = Recent(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
-        self._most_steps = limit("steps")
+        self._most_steps = limit("steps")  # Looked up once, and not for each short episode.
         self._latest = (-1, np.empty(0))  # Short episodes ask for one block many times running.
 
     def block(self, number: int) -> np.ndarray:

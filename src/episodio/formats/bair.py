@@ -22,7 +22,7 @@ from episodio.model.options import ReadOptions
 from episodio.model.roles import infer_field
 from episodio.model.schema import Field, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import View, locate_episode
 from episodio.storage.files import files_in, relative_name
 from episodio.storage.placeholders import blame_file
 
@@ -69,7 +69,7 @@ class BairReader(Reader):
         )
 
     def _schema_of(self, ref: EpisodeRef) -> Schema:
-        with blame(self.locate(ref)):
+        with blame(locate_episode(self, ref)):
             if ref.problem:
                 raise ref.problem
             columns = self.read(ref).columns

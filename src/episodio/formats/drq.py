@@ -13,12 +13,7 @@ from episodio.containers.hdf5_writing import create_hdf5
 from episodio.formats.contract import fitting
 from episodio.formats.contract.long_arrays import Chunk
 from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
-from episodio.formats.contract.sampling import (
-    first_sound,
-    may_belong,
-    prevailing,
-    schema_form,
-)
+from episodio.formats.contract.sampling import first_sound, may_belong, prevailing, schema_form
 from episodio.formats.contract.writer import ShardCutter
 from episodio.model.episode import Ending, Episode
 from episodio.model.errors import DataError, UsageError, blame, catch_damage

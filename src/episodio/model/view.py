@@ -31,6 +31,10 @@ class EpisodeReader(Protocol):
     def require_complete(self) -> None: ...
 
 
+def locate_episode(reader: EpisodeReader, ref: EpisodeRef) -> str:
+    return f"{reader.file_of(ref)}, episode {ref.number}"
+
+
 @dataclass(frozen=True)
 class Step:
     """A picklable function from episode to episode, with the schema that it gives and what to say about it."""
@@ -50,7 +54,7 @@ class Source:
     steps: tuple[Step, ...] = ()
 
     def locate(self, ref: EpisodeRef) -> str:
-        return f"{self.reader.file_of(ref)}, episode {ref.number}"
+        return locate_episode(self.reader, ref)
 
     def read(self, ref: EpisodeRef) -> Episode:
         where = self.locate(ref)

@@ -51,9 +51,6 @@ class Reader(ABC):
     def file_of(self, ref: EpisodeRef) -> Path:
         return self.path / ref.file if ref.file else self.path
 
-    def locate(self, ref: EpisodeRef) -> str:
-        return f"{self.file_of(ref)}, episode {ref.number}"
-
     def source_files(self) -> list[Path]:
         files = self.files(self.path)
         if not any(has_suffix(file, ".hdf5", ".h5", ".hdf") for file in files):

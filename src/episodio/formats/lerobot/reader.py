@@ -27,7 +27,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.schema import TEXT, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import View, locate_episode
 from episodio.storage.files import entries, inside, read_json, relative_name
 from episodio.storage.handles import Recent
 
@@ -69,6 +69,10 @@ class BaseReader(Reader):
         self._task_columns: dict[str, str] = {}  # For a text field, the column of task numbers.
         self._incomplete = ""
         self._files, self._groups, self._tracks, self._tasks = Recent(16), Recent(8), Recent(16), Recent(1)
+
+    @classmethod
+    def detect(cls, path: Path) -> bool:
+        return layout.is_v2(path) is (cls.major == "v2.")
 
     @classmethod
     def files(cls, path: Path) -> list[Path]:
@@ -190,7 +194,7 @@ class BaseReader(Reader):
         try:
             rows, schema = self._rows(ref), self.schema
         except DataError as error:  # Several episodes share a file, so its name alone is not enough.
-            raise DataError(error.problem, self.locate(ref)) from error.__cause__
+            raise DataError(error.problem, locate_episode(self, ref)) from error.__cause__
         columns = {key: self._column(rows, ref, key, spec) for key, spec in schema.fields.items()}
         attributes = dict(zip(schema.attributes, ref.detail.attributes, strict=True))
         is_lost = "timestamp" not in columns and self._is_off_the_grid(rows, ref)
@@ -219,7 +223,7 @@ class BaseReader(Reader):
         return Ending.TERMINATED if is_told and np.any(columns["next.done"][-1]) else ending
 
     def stored_timestamps(self, ref: EpisodeRef) -> np.ndarray | None:
-        with blame(self.locate(ref)):
+        with blame(locate_episode(self, ref)):
             return _timestamps(self._rows(ref), ref)
 
     def stored_statistics(self) -> Mapping[str, Mapping[str, Any]]:

@@ -23,10 +23,6 @@ class LeRobotV2Reader(BaseReader):
     format = "lerobot-v2"
     major = "v2."
 
-    @classmethod
-    def detect(cls, path: Path) -> bool:
-        return layout.is_v2(path) is True
-
     def _name(self, entry: str, default: str, index: int, key: str = "") -> str:
         return file_name(self.info.get(entry) or default, index, key, self.info.get("chunks_size"))
 

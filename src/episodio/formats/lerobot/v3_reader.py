@@ -19,7 +19,7 @@ DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 
 
-class Clip(NamedTuple):
+class Period(NamedTuple):
     """Where an episode lies in one camera's videos, in seconds."""
 
     file: str
@@ -31,10 +31,6 @@ class Clip(NamedTuple):
 class LeRobotReader(BaseReader):
     format = "lerobot"
     major = "v3."
-
-    @classmethod
-    def detect(cls, path: Path) -> bool:
-        return layout.is_v2(path) is False
 
     def list_episodes(self) -> Listing:
         folder = self.path / layout.EPISODES_FOLDER
@@ -49,11 +45,11 @@ class LeRobotReader(BaseReader):
             for file, row in zip(files, rows.tolist(), strict=True):
                 first_rows[file] = min(row, first_rows.get(file, row))
             starts = rows - [first_rows[file] for file in files]
-            clips = [self._clips(columns, key) for key in self.videos]
+            periods = [self._periods(columns, key) for key in self.videos]
             tasks = map(layout.first_task, columns.get("tasks", [None] * count))
             entries = [
                 Entry(int(index), task, tuple(videos))
-                for index, task, *videos in zip(columns["episode_index"], tasks, *clips, strict=True)
+                for index, task, *videos in zip(columns["episode_index"], tasks, *periods, strict=True)
             ]
         extras = {name: values for name, values in columns.items() if not layout.OWN_EPISODE_COLUMN.fullmatch(name)}
         return Listing(EpisodeTable.of(count, file=files, start=starts, length=lengths, detail=entries), extras, dtypes)
@@ -65,19 +61,19 @@ class LeRobotReader(BaseReader):
         }
         return [names[place] for place in places]
 
-    def _clips(self, columns: dict[str, list[Any]], key: str) -> list[Clip | None]:
+    def _periods(self, columns: dict[str, list[Any]], key: str) -> list[Period | None]:
         """Each camera has file numbers of its own."""
         prefix, count = f"videos/{key}", len(columns["episode_index"])
         if f"{prefix}/from_timestamp" not in columns:
             return [None] * count
         files = self._file_names(columns, prefix, self.info.get("video_path") or VIDEO_PATH, key)
         starts, stops = _needed(columns, f"{prefix}/from_timestamp"), columns.get(f"{prefix}/to_timestamp")
-        clips: list[Clip | None] = [None] * count
+        periods: list[Period | None] = [None] * count
         following: dict[str, float] = {}
         for n in np.argsort(starts, kind="stable")[::-1].tolist():
-            clips[n] = Clip(files[n], starts[n], stops[n] if stops else None, following.get(files[n]))
+            periods[n] = Period(files[n], starts[n], stops[n] if stops else None, following.get(files[n]))
             following[files[n]] = starts[n]
-        return clips
+        return periods
 
     def list_tasks(self) -> dict[int, str]:
         with blame(path := self.path / layout.TASKS_TABLE):
@@ -103,27 +99,27 @@ class LeRobotReader(BaseReader):
             )
 
     def video_file(self, key: str, entry: Entry) -> Path:
-        clip = entry.videos[self.videos.index(key)]
-        return inside(self.path, clip.file if clip else f"videos/{key}")
+        period = entry.videos[self.videos.index(key)]
+        return inside(self.path, period.file if period else f"videos/{key}")
 
     def video_span(self, key: str, ref: EpisodeRef) -> Span:
-        path, clip = self.video_file(key, ref.detail), ref.detail.videos[self.videos.index(key)]
-        if clip is None:
+        path, period = self.video_file(key, ref.detail), ref.detail.videos[self.videos.index(key)]
+        if period is None:
             raise DataError("meta/episodes does not say where this camera's frames are. Leave it out with --drop.")
         track = self._tracks.get(path, lambda: Track.open(path))
 
         def frame_at(seconds: float) -> int:
             return int(np.searchsorted(track.times, seconds - 0.5 / self.info["fps"]))
 
-        start = frame_at(clip.start)
-        found = (len(track) if clip.next_start is None else frame_at(clip.next_start)) - start
-        declared = ref.length if clip.stop is None else round((clip.stop - clip.start) * self.info["fps"])
+        start = frame_at(period.start)
+        found = (len(track) if period.next_start is None else frame_at(period.next_start)) - start
+        declared = ref.length if period.stop is None else round((period.stop - period.start) * self.info["fps"])
         # Frames may be left between episodes, where one was removed, and to_timestamp is often one frame short.
-        if clip.next_start is not None and found > ref.length:
-            found = max(declared, ref.length) if clip.stop is not None else found
+        if period.next_start is not None and found > ref.length:
+            found = max(declared, ref.length) if period.stop is not None else found
         if found != ref.length:
             raise DataError(
-                f"the video has {found} frames from {clip.start:g} s on, but the episode has {ref.length} rows. "
+                f"the video has {found} frames from {period.start:g} s on, but the episode has {ref.length} rows. "
                 "Repair the episode, or leave it out with --skip-bad."
             )
         return Span(track, start, start + found)

@@ -133,9 +133,8 @@ def _metadata(folder: Path) -> dict[str, Any]:
     metadata = dict(read_json(folder / METADATA)) if (folder / METADATA).is_file() else {}
     if "total_episodes" not in metadata and (folder / MAIN_FILE).is_file():  # Up to Minari 0.4.3.
         with hdf5.open_hdf5(folder / MAIN_FILE) as file:
-            metadata = {
-                key: np.asarray(value).tolist() for key, value in hdf5_values.attributes_of(file).items()
-            } | metadata
+            stored = hdf5_values.attributes_of(file)
+        metadata = {key: np.asarray(value).tolist() for key, value in stored.items()} | metadata
     if "total_episodes" not in metadata:
         raise DataError("it is missing, or has no total_episodes. Restore it from a good copy.")
     return metadata

@@ -19,7 +19,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.options import ReadOptions
 from episodio.model.schema import TEXT, Alignment, Field, Role, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import View, locate_episode
 from episodio.storage.files import entries, inside, read_bytes, read_json
 from episodio.storage.handles import Recent
 
@@ -90,7 +90,7 @@ class RldsReader(Reader):
         try:
             return index.span(ref.start, use_cache)
         except DataError as error:
-            raise DataError(error.problem, self.locate(ref)) from error.__cause__
+            raise DataError(error.problem, locate_episode(self, ref)) from error.__cause__
 
     def record(self, ref: EpisodeRef, use_cache: bool = False) -> bytes:
         return tfrecord.read_record(self.file_of(ref), self.record_span(ref, use_cache)[0])
