@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -81,6 +83,36 @@ def test_encoding_is_repeatable_and_silent(tmp_path, capfd, codec, size):
     assert frame_numbers(read_video(tmp_path / "a.mp4")) == list(range(9))
     assert frame_numbers(column_of(tmp_path / "a.mp4", 9, (*size, 3))) == list(range(9))
     assert capfd.readouterr() == ("", "")
+
+
+ENCODE_AND_DIGEST = """
+import hashlib, io
+import numpy as np
+from episodio.codecs.video.writing import CODECS, Encoding, encode_video
+
+scene = np.random.default_rng(0).integers(0, 255, (100, 100, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+for codec in CODECS:
+    for height, width in ((32, 32), (48, 48), (64, 64), (84, 84), (180, 320)):
+        frames = (scene[n : n + height, 2 * n : 2 * n + width] for n in range(9))
+        encode_video(file := io.BytesIO(), frames, 10, Encoding(height, width, codec))
+        print(codec, height, hashlib.sha256(file.getvalue()).hexdigest())
+"""
+
+
+def test_encoded_bytes_do_not_depend_on_what_fresh_memory_holds():
+    """glibc fills each allocation with the byte that MALLOC_PERTURB_ chooses."""
+    command = [sys.executable, "-c", ENCODE_AND_DIGEST]
+    first, *others = (
+        subprocess.check_output(command, env={**os.environ, "MALLOC_PERTURB_": fill}, text=True).splitlines()
+        for fill in ("1", "128", "254", "255")
+    )
+    assert len(first) == 15
+    assert others == [first] * 3
+
+
+def test_hevc_refuses_frames_on_which_its_encoder_can_crash():
+    with pytest.raises(UsageError, match="at least 32x32"):
+        Encoding(24, 48, "hevc")
 
 
 @pytest.mark.parametrize("codec", ["av1", "h264"])

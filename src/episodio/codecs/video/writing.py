@@ -16,8 +16,8 @@ from episodio.codecs.video.track import Span, opened_stream
 from episodio.model.errors import UsageError, blame, unknown_name
 
 DEFAULT_CRF = 30
-SMALLEST_AV1 = 32  # Some releases of SVT-AV1 kill the process on smaller frames.
-_SMALLEST_HEVC = 16
+SMALLEST_SIDE = 32  # But for H.264. SVT-AV1 and x265 can kill the process on smaller frames.
+_HEVC_BLOCK = 64
 _FASTEST = Fraction(240)  # SVT-AV1 refuses a higher rate. The times in the file do not depend on what it is told.
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
 _ALIASES = {"h265": "hevc", **{encoder: codec for codec, encoder in _ENCODERS.items()}}
@@ -49,7 +49,7 @@ class Encoding:
         lowest, highest = (1, 63) if self.codec == "av1" else (0, 51)
         if self.crf is not None and not lowest <= self.crf <= highest:
             raise UsageError(f"--crf for {self.codec} goes from {lowest} to {highest}, not {self.crf}.")
-        smallest = {"av1": SMALLEST_AV1, "hevc": _SMALLEST_HEVC}.get(self.codec, 1)
+        smallest = 1 if self.codec == "h264" else SMALLEST_SIDE
         if min(self.height, self.width) < smallest:
             raise UsageError(
                 f"{self.codec} needs frames of at least {smallest}x{smallest}, and these are "
@@ -67,10 +67,13 @@ class Encoding:
     def options(self) -> dict[str, str]:
         """One thread each: the pipeline's workers fill the cores, and x264's bytes change with its thread count."""
         quality = {"qp": "0"} if self.crf is None else {"crf": str(self.crf)}
+        # x265 reads uninitialised memory if a frame is one block wide, and so does x264's AVX-512 rate control.
+        # With smaller blocks, x265's cutree corrupts the heap at widths of 33 to 48.
+        blocks = ":ctu=16:cutree=0" if self.width <= _HEVC_BLOCK else ""
         own = {
             "av1": {"preset": "12", "svtav1-params": "lp=1"},
-            "h264": {},
-            "hevc": {"x265-params": "log-level=none:pools=none:frame-threads=1:info=0:open-gop=0:bframes=0"},
+            "h264": {"x264-params": "cpu-independent=1"},
+            "hevc": {"x265-params": "log-level=none:pools=none:frame-threads=1:info=0:open-gop=0:bframes=0" + blocks},
         }
         return {"g": str(self.keyframe_interval), "threads": "1", **quality, **own[self.codec]}
 
