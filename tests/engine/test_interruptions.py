@@ -125,7 +125,10 @@ def test_a_write_that_fails_inside_a_library_is_a_plain_error(forks, cli, source
         assert snapshot(tmp_path / "out") == expected
 
 
-@pytest.mark.parametrize("target", ["minari", "robomimic", "diffusion-policy", "zarr-zip", "drq", "drq-file", "d4rl"])
+@pytest.mark.parametrize(
+    "target",
+    ["minari", "robomimic", "diffusion-policy", "zarr-zip", "drq", "drq-file", "d4rl", "lerobot", "lerobot-v2"],
+)
 def test_a_part_that_is_emptied_during_the_run_never_gives_fewer_episodes(cli, source, tmp_path, monkeypatch, target):
     name, flags = TARGETS[target]
     cli("convert", source, "-o", tmp_path / "calm" / name, *flags)

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -45,7 +46,7 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
             staging.resume(fingerprint + file_states(plan.writer.prepare()))
             if staging.receipts:
                 console.say(f"Resuming: {len(staging.receipts)} tasks were finished by an earlier run.")
-            with start_workers(options) as workers:
+            with _blaming_cut_parts(staging), start_workers(options) as workers:
                 results = _write(plan, staging, workers, console)
             if plan.fingerprint() != fingerprint:
                 raise DataError("A source changed during the run, so nothing was written. Run the command again.")
@@ -59,6 +60,17 @@ def run(plan: Plan, options: RunOptions) -> Conversion:
             raise
         publish(staging, plan.writer.folder, moves)
     return conversion
+
+
+@contextmanager
+def _blaming_cut_parts(staging: Staging) -> Iterator[None]:
+    """A parser's complaint about a part that was cut would read as damage in the source, or as a bug."""
+    try:
+        yield
+    except (DataError, ValueError) as error:
+        if not getattr(error, "may_pass", False):
+            staging.require_parts(staging.part_sizes())
+        raise
 
 
 def _write(plan: Plan, staging: Staging, workers: Workers, console: Console) -> list[Any]:
