@@ -119,8 +119,7 @@ class Staging:
 
     def output_files(self) -> list[str]:
         """The dataset's files. Any other that an interrupted task left among them is removed."""
-        written = {name: size for receipt in self.receipts.values() for name, (size, _) in receipt["files"].items()}
-        sizes = {name.removeprefix(f"{OUTPUT}/"): size for name, size in written.items() if name.startswith(OUTPUT)}
+        sizes = self._recorded_sizes(OUTPUT)
         found = changes.sizes_under(self.path / OUTPUT)
         for name in found.keys() - sizes.keys():
             changes.remove(self.path / OUTPUT / name)
@@ -130,13 +129,16 @@ class Staging:
         return sorted(sizes)
 
     def part_sizes(self) -> dict[str, int]:
-        """As their tasks wrote them, for the parts that have not been released."""
+        return self._recorded_sizes(PARTS)
+
+    def _recorded_sizes(self, folder: str) -> dict[str, int]:
+        """As their tasks wrote them, for the folder's files that have not been released."""
         released = self._released()
         return {
-            name.removeprefix(f"{PARTS}/"): size
+            name.removeprefix(f"{folder}/"): size
             for receipt in self.receipts.values()
             for name, (size, _) in receipt["files"].items()
-            if name.startswith(PARTS) and name not in released
+            if name.startswith(folder) and name not in released
         }
 
     def require_parts(self, sizes: Mapping[str, int]) -> None:

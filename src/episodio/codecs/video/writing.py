@@ -16,7 +16,6 @@ from episodio.codecs.video.track import Span, opened_stream
 from episodio.model.errors import UsageError, blame, unknown_name
 
 DEFAULT_CRF = 30
-SMALLEST_SIDE = 32  # But for H.264. SVT-AV1 and x265 can kill the process on smaller frames.
 _HEVC_BLOCK = 64
 _FASTEST = Fraction(240)  # SVT-AV1 refuses a higher rate. The times in the file do not depend on what it is told.
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
@@ -29,6 +28,11 @@ def codec_named(name: str) -> str:
     if codec not in CODECS:
         raise unknown_name("video codec", name, CODECS)
     return codec
+
+
+def smallest_side(codec: str) -> int:
+    """SVT-AV1 and x265 can kill the process on smaller frames."""
+    return 1 if codec == "h264" else 32
 
 
 def frame_rate(fps: float) -> Fraction:
@@ -49,7 +53,7 @@ class Encoding:
         lowest, highest = (1, 63) if self.codec == "av1" else (0, 51)
         if self.crf is not None and not lowest <= self.crf <= highest:
             raise UsageError(f"--crf for {self.codec} goes from {lowest} to {highest}, not {self.crf}.")
-        smallest = 1 if self.codec == "h264" else SMALLEST_SIDE
+        smallest = smallest_side(self.codec)
         if min(self.height, self.width) < smallest:
             raise UsageError(
                 f"{self.codec} needs frames of at least {smallest}x{smallest}, and these are "

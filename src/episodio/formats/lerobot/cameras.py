@@ -7,7 +7,7 @@ from typing import Any
 from episodio.codecs.frames import can_copy
 from episodio.codecs.video.column import VideoFrames
 from episodio.codecs.video.track import Span
-from episodio.codecs.video.writing import CODECS, DEFAULT_CRF, SMALLEST_SIDE, Encoding, codec_named
+from episodio.codecs.video.writing import CODECS, DEFAULT_CRF, Encoding, codec_named, smallest_side
 from episodio.formats.lerobot.features import CODEC, DECLARED
 from episodio.formats.lerobot.planning import is_picture
 from episodio.model.columns import Column
@@ -104,11 +104,11 @@ def _choose(view: View, spec: Field, codecs: list[str], options: WriteOptions, i
     height, width = spec.fixed_shape[:2]
     is_copied = bool(codecs) and options.crf is None and (not asked or asked in codecs)
     is_exact = options.lossless if not is_copied else not spec.lossy
-    usual = "h264" if is_exact or min(height, width) < SMALLEST_SIDE else "av1"
+    usual = "h264" if is_exact or min(height, width) < smallest_side("av1") else "av1"
     codec = asked or (codecs[0] if is_copied else usual)
     if is_exact and codec != "h264":
         raise UsageError("Only h264 holds RGB exactly. Use --video-codec h264 with --lossless, or --images frames.")
-    can_encode = codec in CODECS and not (is_copied and min(height, width) < SMALLEST_SIDE and codec != "h264")
+    can_encode = codec in CODECS and not (is_copied and min(height, width) < smallest_side(codec))
     crf = None if is_exact else DEFAULT_CRF if options.crf is None else options.crf
     return Camera(None, codec if is_copied else None, Encoding(height, width, codec, crf) if can_encode else None)
 
