@@ -1,5 +1,6 @@
 """Every writer, stopped at many points, resumes to the bytes of an uninterrupted run."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ from support.outputs import TARGETS, snapshot
 import episodio
 from episodio.engine import tasks
 from episodio.engine.staging import Staging
+from episodio.storage import durability
 
 STOPPED = {"kill": -9, "interrupt": 130, "full": 1}
 
@@ -143,6 +145,28 @@ def test_a_part_that_is_emptied_during_the_run_never_gives_fewer_episodes(cli, s
         patch.setattr(Staging, "record", emptying)
         assert "changed during the run" in cli(*command, status=1).err
     assert not (tmp_path / "out" / name).exists()
+    cli(*command)
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "calm")
+
+
+@pytest.mark.parametrize("failing", range(6))
+def test_a_file_whose_sync_fails_is_written_again(cli, source, tmp_path, monkeypatch, failing):
+    """As on Linux, the loss is reported to one sync alone, and the file keeps its size."""
+    flags = ["--to", "npz"]
+    cli("convert", source, "-o", tmp_path / "calm", *flags)
+    command, sync = ["convert", source, "-o", tmp_path / "out", *flags], durability.sync
+    doomed = [sorted((tmp_path / "calm").rglob("*.npz"))[failing].name]
+
+    def losing(path):
+        if path.name in doomed:
+            doomed.clear()
+            path.write_bytes(bytes(path.stat().st_size))
+            raise OSError(errno.EIO, os.strerror(errno.EIO), str(path))
+        sync(path)
+
+    monkeypatch.setattr(durability, "sync", losing)
+    assert os.strerror(errno.EIO) in cli(*command, status=1).err
+    assert not (tmp_path / "out").exists()
     cli(*command)
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "calm")
 

@@ -14,7 +14,7 @@ from typing import Any
 from episodio.engine.staging import COMMIT, Staging
 from episodio.model.manifest import UNFINISHED
 from episodio.storage import changes
-from episodio.storage.durability import sync, sync_all
+from episodio.storage.durability import sync, sync_all_staged
 from episodio.storage.files import inside
 from episodio.storage.remote import forget_listings, is_remote
 from episodio.storage.workspace import OUTPUT
@@ -35,7 +35,7 @@ class Moves:
 
 def publish(staging: Staging, folder: Path, moves: Moves) -> None:
     files = [staging.path / OUTPUT / name for name in moves.new]
-    sync_all([*files, *{file.parent for file in files}])
+    sync_all_staged([*files, *{file.parent for file in files}])
     changes.write_whole(staging.path / COMMIT, json.dumps(asdict(moves)).encode())
     finish_publishing(staging, folder)
 

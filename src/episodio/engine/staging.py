@@ -10,7 +10,7 @@ from typing import Any
 
 from episodio.model.errors import UsageError
 from episodio.storage import changes, remote
-from episodio.storage.durability import boot_mark, start_writeback, sync
+from episodio.storage.durability import boot_mark, start_writeback, sync_staged
 from episodio.storage.files import entries, file_state, read_bytes
 from episodio.storage.locks import exclusive_lock
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
@@ -109,7 +109,7 @@ class Staging:
         for name, (_, crc) in self.receipts[task]["files"].items():
             if crc is None:
                 with suppress(FileNotFoundError):  # A part that has been released.
-                    sync(self.path / name)
+                    sync_staged(self.path / name)
         self.receipts[task]["unsynced_in"] = None
         self._save(task)
 

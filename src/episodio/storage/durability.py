@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -26,12 +27,22 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def sync_all(paths: Iterable[Path]) -> None:
+def sync_staged(path: Path) -> None:
+    """Deletes the file if that fails. A lost write is reported only once, so a resumed run would trust it."""
+    try:
+        sync(path)
+    except OSError:
+        with suppress(OSError):
+            path.unlink()
+        raise
+
+
+def sync_all_staged(paths: Iterable[Path]) -> None:
     """Several at a time, so that they share the disk's flushes."""
     with ThreadPoolExecutor(_SYNCS_AT_ONCE) as pool:
         pending = iter(paths)
         while some := list(islice(pending, 1024)):
-            list(pool.map(sync, some))
+            list(pool.map(sync_staged, some))
 
 
 def start_writeback(path: Path) -> None:
