@@ -4,13 +4,14 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from episodio.model.errors import UsageError
 from episodio.storage import changes, remote
-from episodio.storage.durability import boot_mark, start_writeback, sync_staged
+from episodio.storage.durability import Flusher, boot_mark, start_writeback, sync_staged
 from episodio.storage.files import entries, file_state, read_bytes
 from episodio.storage.locks import exclusive_lock
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
@@ -37,8 +38,8 @@ class Staging:
     Until then it names the machine's current boot. A killed process loses nothing, and a power cut those seconds.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, flusher: Flusher) -> None:
+        self.path, self._flusher = path, flusher
         self.receipts: dict[str, Any] = {}
         self._boot = None if remote.is_remote(path) else boot_mark()
         self._unsynced: list[str] = []
@@ -99,6 +100,8 @@ class Staging:
             for name, (_, crc) in files.items() if self._boot else ():
                 if crc is None:  # Here and not in the task, because the call waits whenever the disk is behind.
                     start_writeback(self.path / name)
+                    if name.startswith(OUTPUT):  # A part may be adopted or released meanwhile.
+                        self._flusher.offer(self.path / name)
         changes.for_each(self.path, changes.remove, [self.path / name for name in parts])
         if self._boot and time.monotonic() - self._synced_at > _SYNC_SECONDS:
             while self._unsynced:
@@ -119,6 +122,7 @@ class Staging:
 
     def output_files(self) -> list[str]:
         """The dataset's files. Any other that an interrupted task left among them is removed."""
+        self._flusher.wait()
         sizes = self._recorded_sizes(OUTPUT)
         found = changes.sizes_under(self.path / OUTPUT)
         for name in found.keys() - sizes.keys():
@@ -180,7 +184,8 @@ def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
         except BlockingIOError:
             raise busy(output) from None
         try:
-            yield Staging(path)
+            with ThreadPoolExecutor(1) as pool:
+                yield Staging(path, Flusher(pool))
         finally:
             if not is_local or os.name == "nt":  # Windows cannot delete an open file.
                 stack.close()

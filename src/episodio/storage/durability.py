@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ from pathlib import Path
 from episodio.storage.remote import is_remote
 
 _SYNCS_AT_ONCE = 16
+_STARTS_WRITEBACK = hasattr(os, "posix_fadvise")
 
 
 def sync(path: Path) -> None:
@@ -47,9 +48,27 @@ def sync_all_staged(paths: Iterable[Path]) -> None:
 
 def start_writeback(path: Path) -> None:
     """Asks the system to start writing the file out, so that a later sync has little to wait for."""
-    if hasattr(os, "posix_fadvise"):
+    if _STARTS_WRITEBACK:
         with path.open("rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+class Flusher:
+    """Writeback only reaches the disk's own cache. A sync of any file empties that, so one runs beside the work."""
+
+    def __init__(self, pool: Executor) -> None:
+        self._pool = pool
+        self._latest: Future[None] | None = None
+
+    def offer(self, staged: Path) -> None:
+        if _STARTS_WRITEBACK and (self._latest is None or self._latest.done()):
+            self.wait()
+            self._latest = self._pool.submit(sync_staged, staged)
+
+    def wait(self) -> None:
+        """Raises what the latest sync did."""
+        if self._latest:
+            self._latest.result()
 
 
 def boot_mark() -> str:
