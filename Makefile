@@ -50,5 +50,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/developing: .venv/installed
-	$(INSTALL) --editable '.[codecs,s3]' --group dev
+	$(INSTALL) --editable '.[codecs,hdf5,s3]' --group dev
 	@touch $@

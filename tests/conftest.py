@@ -35,15 +35,16 @@ def oracle(tmp_path_factory):
     """oracle(NAME) gives the environment that tests/oracles/NAME.txt lists.
 
     `make test` installs "tfds" alone, so tests that use another are marked `conformance`.
+    Functions that fork get a process of their own, since a fork may hang once others have started threads.
     """
     started = {}
 
-    def get(name):
+    def get(name, forks=False):
         if not is_installed(name):
             pytest.fail(f"the {name} oracle is not installed: run tests/oracles/install.py {name}")
-        if name not in started:
-            started[name] = Oracle(name, tmp_path_factory.mktemp("oracle") / f"{name}.log")
-        return started[name]
+        if (name, forks) not in started:
+            started[name, forks] = Oracle(name, tmp_path_factory.mktemp("oracle") / f"{name}.log")
+        return started[name, forks]
 
     yield get
     for running in started.values():

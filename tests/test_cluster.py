@@ -42,7 +42,7 @@ def processes_of(node):
 
 def is_converting(node):
     with suppress(psutil.Error):
-        return any("ray::_call" in " ".join(process.cmdline()) for process in processes_of(node))
+        return any("ray::episodio" in " ".join(process.cmdline()) for process in processes_of(node))
 
 
 def test_bucket_to_bucket_survives_a_lost_node(cli, s3_server, bucket, cluster, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import episodio
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 SET_UP = ("make ", "git clone", "pip install")  # The install tests and CI itself run these.
+WATCHING = shlex.quote(str(ROOT / "tests/support/watching.py"))
 FENCE = re.compile(r"^ *(`{3,})(\w*)[^\n]*\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 
 
@@ -38,6 +40,7 @@ def as_program(text):
         if language == "python":
             lines[start : start + code.count("\n")] = code.split("\n")[:-1]
         elif language == "sh" and not code.startswith(SET_UP):
+            code = code.replace("episodio view ", f"python -P {WATCHING} ")
             lines[start] = f"__import__('subprocess').run({['bash', '-euxo', 'pipefail', '-c', code]!r}, check=True)"
     return "\n".join(lines)
 
@@ -74,9 +77,9 @@ def test_the_examples_run(page, datasets, tmp_path):
 @pytest.mark.parametrize("block", ["```sh\nfalse | cat\ntrue\n```", "- item\n\n  ```python\n  assert not x\n  ```"])
 def test_a_broken_example_is_caught(block, tmp_path):
     (folder := tmp_path / "work").mkdir()
-    sound = "```python\nx = 1\n```\n\n```text\nnot code\n```\n\n```sh\nmake nothing\n```\n"
-    assert run_page(sound, folder).returncode == 0
-    assert run_page(sound + block, folder).returncode != 0
+    valid = "```python\nx = 1\n```\n\n```text\nnot code\n```\n\n```sh\nmake nothing\n```\n"
+    assert run_page(valid, folder).returncode == 0
+    assert run_page(valid + block, folder).returncode != 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

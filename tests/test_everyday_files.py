@@ -67,6 +67,7 @@ def test_a_git_lfs_pointer_is_named(cli, dataset, tmp_path):
     for files in [*([file] for file in kinds.values()), stored]:
         contents = {file: file.read_bytes() for file in files}
         for file in files:
+            file.unlink()  # As git does. HDF5 would serve a file that is still open from its cache.
             file.write_bytes(POINTER)
         assert "git lfs pull" in cli("convert", dataset, "-o", tmp_path / "read", "--to", "npz", status=1).err, files
         for file, content in contents.items():

@@ -148,7 +148,7 @@ def robomimic_row(folder):
     return path
 
 
-def _picture(folder, payload):
+def _image(folder, payload):
     save_recording(file := folder / "Demo_000.npz", 0, length=2)
     arrays = dict(np.load(file, allow_pickle=True))
     arrays["front_rgb_image"][1] = np.frombuffer(payload, np.uint8)
@@ -160,13 +160,13 @@ def png_size(folder):
     payload = bytearray(cv2.imencode(".png", np.zeros((48, 64, 3), np.uint8))[1])
     payload[16:24] = struct.pack(">II", 30_000, 30_000)
     payload[29:33] = struct.pack(">I", zlib.crc32(payload[12:29]))
-    return _picture(folder, payload)
+    return _image(folder, payload)
 
 
 def jpeg_size(folder):
     payload = bytearray(cv2.imencode(".jpg", np.zeros((48, 64, 3), np.uint8))[1])
     struct.pack_into(">HH", payload, payload.index(b"\xff\xc0") + 5, 60_000, 60_000)
-    return _picture(folder, payload)
+    return _image(folder, payload)
 
 
 def mp4_frame(folder):

@@ -13,10 +13,10 @@ import pytest
 # With batches this small, 20 episodes fill them as 200 do.
 SCRIPT = """
 import sys
-from episodio.engine import batches
+from episodio.engine import tasks
 from episodio.cli.main import main
-assert batches._BATCH_BYTES
-batches._BATCH_BYTES = 1
+assert tasks._BATCH_BYTES
+tasks._BATCH_BYTES = 1
 sys.exit(main(sys.argv[1:]))
 """
 

@@ -4,6 +4,7 @@ The judge here shares nothing with `episodio diff`. It ignores names, and looks 
 of the output's episode, which works because no two generated values are alike.
 """
 
+import re
 from functools import cache
 from types import SimpleNamespace
 
@@ -17,19 +18,20 @@ import episodio
 from episodio.engine.discovery import open_sources
 from episodio.engine.manifests import manifest_path
 from episodio.formats.registry import all_formats, writer_for
-from episodio.model.options import ReadOptions, WriteOptions
 from episodio.model.schema import ACTION_SIDE, FLAGS, Role
+from episodio.options.base import declared
+from episodio.options.io import WriteOptions
 
 WRITERS = [name for name, format in all_formats().items() if format.writer]
 SEEDS = {"N rows": save_episodes, "N+1 rows": save_dreamer_episodes}
 SOURCES = [(name, seed) for name in WRITERS for seed in SEEDS]
-SOURCES += [(name, "its own recorder") for name in all_formats() if name not in WRITERS]
+SOURCES += [(name, "its own recorder") for name in all_formats() if name not in (*WRITERS, "mapped")]
 REAL_ROWS = {"transitions": slice(None), "final-row": slice(None, -1), "arrival": slice(1, None)}
 
 
 def load(path):
     """Plain arrays in which row t belongs to step t, whatever the format's alignment."""
-    (view,) = open_sources([path], ReadOptions())
+    (view,) = open_sources([path], {})
     real, episodes = REAL_ROWS[view.schema.alignment], []
     for episode in view:
         steps, series = len(range(len(episode))[real]), {}
@@ -46,8 +48,9 @@ def load(path):
 def convert(source, folder, format, **options):
     is_one_file = writer_for(format)(folder / "out", WriteOptions()).is_one_file
     output = folder / ("out.hdf5" if is_one_file else "out")
-    options |= {"to": format, "fps": 10, "progress": False, "workers": 1}
-    if "video_codec" in writer_for(format).takes and not options.get("lossless"):
+    fps = open_sources([source], {})[0].schema.fps or 10
+    options |= {"to": format, "fps": fps, "progress": False, "workers": 1}
+    if "video_codec" in declared(all_formats()[format].write_options) and not options.get("lossless"):
         options["video_codec"] = "h264"  # For speed.
     try:
         return output, episodio.convert(source, output, **options).losses
@@ -81,8 +84,8 @@ def closeness(values, candidate):
     if len(others) < len(values) or (values.dtype.kind in "OU") != (candidate.dtype.kind in "OU"):
         return None
     width, others = rows.shape[1], others.reshape(len(values), -1)
-    is_picture = max(values.ndim, candidate.ndim) > 2
-    for start in range(others.shape[1] - width + 1) if not is_picture else [0] * (others.shape[1] == width):
+    is_image = max(values.ndim, candidate.ndim) > 2
+    for start in range(others.shape[1] - width + 1) if not is_image else [0] * (others.shape[1] == width):
         part = others[:, start : start + width]
         if np.array_equal(rows, part):
             return "intact"
@@ -190,7 +193,8 @@ def test_lossless_loses_nothing_or_refuses(source, tmp_path, seed, target):
         output, losses = convert(path, tmp_path, target, lossless=True, verify=True)
     except episodio.DataError as error:
         assert "--lossless cannot be met" in str(error)
-        assert any(f"loss: {key}: " in str(error) for key in before.schema.fields)
+        named = {key for keys in re.findall(r"loss: (.*?): ", str(error)) for key in keys.split(", ")}
+        assert named & before.schema.fields.keys()
     else:
         assert unreported(before, load(output), [line for line in losses if line.startswith("invented")]) == []
 

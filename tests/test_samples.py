@@ -1,6 +1,9 @@
 """Real datasets: they check without errors, and convert to RLDS and LeRobot with every value verified."""
 
+import h5py
+import numpy as np
 import pytest
+from support.editing import assert_same
 
 import episodio
 
@@ -11,8 +14,10 @@ WHOLE = [
     "dreamer/walker_walk",
     "drqv2/coffee-push",
     "frames/fractal_sample.npz",
+    "lerobot/so101_v3.0",
     "lerobot/unitree_g1_v2.1",
     "lerobot/unitree_g1_v3.0",
+    "minari/door/human-v2",
     "rlds/octo_bridge_debug",
     "robomimic/isaaclab_snake.hdf5",
 ]
@@ -20,7 +25,7 @@ METADATA_ONLY = ["bridge_oxe", "d4rl_ant_legacy", "fractal", "language_table", "
 
 
 @pytest.mark.parametrize("name", WHOLE)
-def test_sound_data_has_no_errors(samples, name):
+def test_valid_data_has_no_errors(samples, name):
     result = episodio.check(samples / name, progress=False)
     assert [finding for finding in result["findings"] if finding["level"] == "error"] == []
     shared = [len(finding["episodes"]) for finding in result["findings"] if finding["kind"] == "shared"]
@@ -57,3 +62,33 @@ def test_a_declared_camera_without_files_is_named_and_the_rest_converts(cli, sam
 def test_the_two_official_versions_of_one_recording_are_equal(samples):
     old, new = (samples / "lerobot" / f"unitree_g1_{version}" for version in ("v2.1", "v3.0"))
     assert episodio.diff(old, new, episodes=-1, progress=False)["differences"] == []
+
+
+def datasets_in(group):
+    found = {}
+    group.visititems(lambda name, node: found.update({name: node[()]}) if isinstance(node, h5py.Dataset) else None)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "group"),
+    [
+        ("minari/door/human-v2", "data/main_data.hdf5", "episode_{}"),
+        ("robomimic/isaaclab_snake.hdf5", "", "data/demo_{}"),
+    ],
+)
+def test_a_copy_holds_what_h5py_reads_from_the_source(samples, tmp_path, name, file, group):
+    output = tmp_path / name
+    count = episodio.convert(samples / name, output, lossless=True, verify=True).episodes
+    with h5py.File(samples / name / file) as source, h5py.File(output / file) as copy:
+        assert count == len(source[group.rpartition("/")[0] or "/"])
+        for number in range(count):
+            assert_same(*(datasets_in(side[group.format(number)]) for side in (copy, source)))
+
+
+@pytest.mark.parametrize("name", ["bair", "dreamer/walker_walk", "drqv2/coffee-push", "frames"])
+def test_npz_output_holds_what_numpy_reads_from_the_source(samples, tmp_path, name):
+    episodio.convert(samples / name, tmp_path / "out", to="npz", lossless=True)
+    sources, copies = (sorted(folder.glob("*.npz")) for folder in (samples / name, tmp_path / "out"))
+    for source, copy in zip(sources, copies, strict=True):
+        assert_same(dict(np.load(copy)), dict(np.load(source)))

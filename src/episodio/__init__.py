@@ -10,35 +10,21 @@ from episodio.model.errors import DataError, EpisodioError, UsageError
 from episodio.model.version import __version__
 
 if TYPE_CHECKING:
-    from episodio.api.checking import check, stats
-    from episodio.api.comparing import diff
-    from episodio.api.converting import convert, merge
+    from episodio.api.convert import convert, merge
     from episodio.api.dataset import Dataset, open
-    from episodio.api.demonstration import demo
-    from episodio.api.describing import index, info, list_formats
+    from episodio.api.demo import demo
     from episodio.api.episode import Episode
-    from episodio.api.viewing import preview, report
-    from episodio.api.writing import write
-    from episodio.engine.outcome import Conversion
+    from episodio.api.inspect import check, diff, index, info, list_formats, preview, report, stats
+    from episodio.api.repair import repair
+    from episodio.api.write import write
+    from episodio.engine.result import Conversion
 
 # Loaded on first use, so that the command starts without NumPy.
 _HOMES = {
-    "Conversion": "engine.outcome",
-    "Dataset": "api.dataset",
-    "Episode": "api.episode",
-    "check": "api.checking",
-    "convert": "api.converting",
-    "demo": "api.demonstration",
-    "diff": "api.comparing",
-    "index": "api.describing",
-    "info": "api.describing",
-    "list_formats": "api.describing",
-    "merge": "api.converting",
-    "open": "api.dataset",
-    "preview": "api.viewing",
-    "report": "api.viewing",
-    "stats": "api.checking",
-    "write": "api.writing",
+    **{name: f"api.{name}" for name in ("convert", "demo", "repair", "write")},
+    **dict.fromkeys(("check", "diff", "index", "info", "list_formats", "preview", "report", "stats"), "api.inspect"),
+    **{"Conversion": "engine.result", "Dataset": "api.dataset", "Episode": "api.episode"},
+    **{"merge": "api.convert", "open": "api.dataset"},
 }
 
 __all__ = [
@@ -59,6 +45,7 @@ __all__ = [
     "merge",
     "open",
     "preview",
+    "repair",
     "report",
     "stats",
     "write",

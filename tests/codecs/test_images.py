@@ -42,14 +42,14 @@ def test_pixels_equal_pillows(kind):
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "EXR"])
 def test_the_limit_on_pixels(kind, monkeypatch):
-    assert images.picture_size(saved(kind)) == (48, 64)
+    assert images.image_size(saved(kind)) == (48, 64)
     monkeypatch.setenv("EPISODIO_MAX_PIXELS", str(48 * 64 - 1))
     with pytest.raises(DataError, match="--limit pixels=3072"):
         images.decode(saved(kind))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
-def test_a_picture_that_is_cut_short(kind):
+def test_a_image_that_is_cut_short(kind):
     with pytest.raises(DataError, match="cut short"):
         images.decode(saved(kind)[:-30], 3)
 

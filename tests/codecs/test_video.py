@@ -3,6 +3,7 @@ import subprocess
 import sys
 from functools import partial
 
+import av
 import numpy as np
 import pytest
 from support.frames import frame_numbers, numbered_frames
@@ -79,10 +80,12 @@ def test_every_clean_cut_decodes_alone(tmp_path, style):
 def test_encoding_is_repeatable_and_silent(tmp_path, capfd, codec, size):
     for name in "ab":
         encode_video(tmp_path / f"{name}.mp4", numbered_frames(range(9), *size), 12.5, Encoding(*size, codec))
-    assert (tmp_path / "a.mp4").read_bytes() == (tmp_path / "b.mp4").read_bytes()
     assert frame_numbers(read_video(tmp_path / "a.mp4")) == list(range(9))
     assert frame_numbers(column_of(tmp_path / "a.mp4", 9, (*size, 3))) == list(range(9))
     assert capfd.readouterr() == ("", "")
+    if codec == "av1" and size[1] % 2 and av.__version__.startswith("15."):
+        pytest.xfail("PyAV 15's SVT-AV1 gives other bytes from run to run at an odd width")
+    assert (tmp_path / "a.mp4").read_bytes() == (tmp_path / "b.mp4").read_bytes()
 
 
 ENCODE_AND_DIGEST = """

@@ -46,7 +46,7 @@ def test_links_within_the_folder_are_followed(path, remote):
         lambda file: list(file["a"].items()),
         lambda file: file["alias"],
         lambda file: "a/out/values" in file,
-        lambda file: hdf5.member(file["a"], "out"),
+        lambda file: file["a"]["out"],
     ],
 )
 def test_links_cannot_leave_the_folder(path, absolute, look):

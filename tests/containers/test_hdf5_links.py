@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 from support.recordings import save_hdf5
 
-from episodio.containers.hdf5_links import linked_files
+from episodio.containers.hdf5_confined import linked_files
 
 
 def link(path, **targets):

@@ -14,7 +14,7 @@ def framed(payload):
     return file.getvalue()
 
 
-def sound_payloads(path):
+def valid_payloads(path):
     records, found = tfrecord.scan(path), []
     for position in sorted(set(range(records.total)) - set(records.damage)):
         try:
@@ -45,14 +45,14 @@ def test_every_record_outside_the_damage_is_found(tmp_path, start, size, filler)
     data = bytearray(b"".join(map(framed, payloads)))
     data[start : start + size] = filler * size
     (tmp_path / "file").write_bytes(data)
-    assert sound_payloads(tmp_path / "file") == [payload for payload in payloads if framed(payload) in data]
+    assert valid_payloads(tmp_path / "file") == [payload for payload in payloads if framed(payload) in data]
 
 
 def test_the_search_crosses_its_blocks(tmp_path, monkeypatch):
     monkeypatch.setattr(tfrecord, "_SEARCH_BYTES", 16)
     for size in range(1, 40):
         (tmp_path / "file").write_bytes(b"\xff" * size + framed(b"x"))
-        assert sound_payloads(tmp_path / "file") == [b"x"]
+        assert valid_payloads(tmp_path / "file") == [b"x"]
 
 
 def test_damaged_stretches_count_as_the_records_that_they_hide(tmp_path):

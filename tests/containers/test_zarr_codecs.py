@@ -32,7 +32,7 @@ def test_zstd_is_read_up_to_its_bound(encode, size):
 
 
 @pytest.mark.parametrize("name", ["png", "jpeg", "jpeg2k", "jpegxl"])
-def test_pictures_are_read_up_to_their_bound(name):
+def test_images_are_read_up_to_their_bound(name):
     pixels = np.arange(48 * 64 * 3).astype(np.uint8).reshape(48, 64, 3)
     data, config = bytes(getattr(imagecodecs, f"{name}_encode")(pixels)), {"id": f"imagecodecs_{name}"}
     expected = getattr(imagecodecs, f"{name}_decode")(data)

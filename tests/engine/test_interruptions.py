@@ -180,11 +180,11 @@ def encoded(monkeypatch):
 
     log, encode = Log(), tasks.encode_batch
 
-    def recording(writer, batch, staging):
+    def recording(job, lossless, batch, staging):
         if batch.number in log.stop_at:
             raise KeyboardInterrupt
         log.append(batch.number)
-        return encode(writer, batch, staging)
+        return encode(job, lossless, batch, staging)
 
     monkeypatch.setattr(tasks, "encode_batch", recording)
     return log
@@ -245,10 +245,10 @@ def test_a_source_that_changes_during_the_run_is_an_error(cli, tmp_path, monkeyp
 def test_a_second_run_on_the_destination_is_refused(forks, cli, source, tmp_path, monkeypatch):
     command, encode, second = ["convert", source, "-o", tmp_path / "out"], tasks.encode_batch, []
 
-    def racing(writer, batch, staging):
+    def racing(job, lossless, batch, staging):
         if batch.number == 2:
             second.append(forks.run(*command))
-        return encode(writer, batch, staging)
+        return encode(job, lossless, batch, staging)
 
     monkeypatch.setattr(tasks, "encode_batch", racing)
     cli(*command)

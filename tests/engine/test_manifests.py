@@ -36,7 +36,7 @@ def test_a_damaged_one_is_ignored_with_a_warning(cli, tmp_path, text):
 
 def test_a_newer_one_asks_for_an_upgrade(cli, tmp_path):
     source = save_episodes(tmp_path / "source")
-    (source / "episodio.json").write_text('{"manifest_version": 2}')
+    (source / "episodio.json").write_text('{"manifest_version": 99}')
     assert "Upgrade" in cli("info", source, status=2).err
 
 

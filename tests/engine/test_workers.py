@@ -3,9 +3,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,8 +16,8 @@ from support.outputs import TARGETS, snapshot
 
 import episodio
 from episodio.engine import workers
-from episodio.engine.resources import default_workers
-from episodio.model.options import RunOptions
+from episodio.engine.pools import default_workers
+from episodio.options.io import RunOptions
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +145,7 @@ ORPHANING = """
 import os, time
 from functools import partial
 from episodio.engine.workers import start_workers
-from episodio.model.options import RunOptions
+from episodio.options.io import RunOptions
 with start_workers(RunOptions(engine="processes", workers=2)) as pool:
     for _ in pool.map([(0, os.getpid), (1, partial(time.sleep, 600)), (2, partial(time.sleep, 600))]):
         print("working", flush=True)
@@ -163,30 +165,27 @@ def test_no_worker_outlives_its_parent(stop):
 
 
 @pytest.mark.parametrize(
-    ("files", "expected"),
+    ("cores", "free", "files", "expected"),
     [
-        ({}, 16),
-        ({"proc/meminfo": "MemAvailable: 1600000 kB"}, 3),
-        ({"proc/meminfo": "MemAvailable: 1000 kB"}, 1),
-        ({"sys/fs/cgroup/job/cpu.max": "250000 100000", "sys/fs/cgroup/job/step/cpu.max": "max 100000"}, 3),
-        ({"sys/fs/cgroup/job/step/memory.max": 3 << 30, "sys/fs/cgroup/job/step/memory.stat": f"anon {1 << 30}"}, 4),
+        (16, 64 << 30, {}, 16),
+        (3, 64 << 30, {}, 3),
+        (16, 1600 << 20, {}, 3),
+        (16, 1 << 20, {}, 1),
         (
-            {
-                "proc/self/cgroup": "4:cpu,cpuacct:/docker/a",
-                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": 500000,
-                "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": 100000,
-            },
-            5,
+            16,
+            64 << 30,
+            {"sys/fs/cgroup/job/step/memory.max": 3 << 30, "sys/fs/cgroup/job/step/memory.stat": f"anon {1 << 30}"},
+            4,
         ),
     ],
 )
-def test_default_workers_respect_affinity_cgroups_and_memory(tmp_path, monkeypatch, files, expected):
+def test_default_workers_respect_the_cpu_quota_and_memory(tmp_path, monkeypatch, cores, free, files, expected):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", str(cores))
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
-    for name, text in {
-        "proc/meminfo": "MemAvailable: 64000000 kB",
-        "proc/self/cgroup": "0::/job/step",
-        **files,
-    }.items():
+    monkeypatch.setattr("loky.backend.context._cpu_count_cgroup", lambda count: count)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    for name, text in {"proc/self/cgroup": "0::/job/step", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(str(text))
     assert default_workers(tmp_path) == expected
@@ -195,3 +194,12 @@ def test_default_workers_respect_affinity_cgroups_and_memory(tmp_path, monkeypat
 def test_ray_is_named_when_it_is_missing(cli, source, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert "episodio[ray]" in cli("convert", source, "-o", tmp_path / "out", "--engine", "ray", status=2).err
+
+
+def test_a_worker_that_has_grown_is_replaced_in_silence(monkeypatch, recwarn):
+    monkeypatch.setenv("LOKY_MAX_MEMORY_LEAK_SIZE", "-1e12")
+    tasks = [os.getpid, partial(time.sleep, 1.1), os.getpid]  # loky looks once a second.
+    with workers.start_workers(RunOptions(engine="processes", workers=1)) as pool:
+        results = dict(pool.map(enumerate(tasks)))
+    assert results[0] != results[2]
+    assert not recwarn.list

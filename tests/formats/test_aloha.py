@@ -62,7 +62,7 @@ def test_ordinary_jpegs_are_read_and_copied_with_jpeg_order_rgb(tmp_path):
     convert(source, tmp_path / "minari", "minari", jpeg_order="rgb")
     with h5py.File(tmp_path / "minari/data/main_data.hdf5") as file:
         stored = [Image.open(io.BytesIO(row)) for row in file["episode_0/observations/top"]]
-    assert ({picture.format for picture in stored}, frame_numbers(stored)) == ({"JPEG"}, [0, 1, 2, 3, 3])
+    assert ({image.format for image in stored}, frame_numbers(stored)) == ({"JPEG"}, [0, 1, 2, 3, 3])
     convert(source, tmp_path / "copy", jpeg_order="rgb")
     assert frame_numbers(load(tmp_path / "copy")[0].columns["observations/images/top"]) == [0, 1, 2, 3]
 
@@ -130,3 +130,14 @@ def test_pixels_among_ordinary_jpegs_are_not_encoded_as_jpeg(tmp_path):
         source = record(tmp_path / "aloha", number, compress=number < 2, true_colours=number < 2)
     with pytest.raises(DataError, match=r"episode_2.hdf5.*not compressed"):
         convert(source, tmp_path / "rlds", "rlds", jpeg_order="rgb")
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_appended_files_are_compressed_as_the_others_are(cli, tmp_path, compress):
+    big = record(tmp_path / "big", 0, compress)
+    said = cli("convert", record(tmp_path / "today", 1, not compress), "-o", big, "--append", "--verify")
+    assert ("encoded as JPEG" in said.err) == compress
+    with h5py.File(big / "episode_1.hdf5") as file:
+        assert (file.attrs["compress"], file.attrs["sim"]) == (compress, False)
+        stored = file["observations/images/top"][:]
+    assert frame_numbers([cv2.imdecode(row, 1) for row in stored] if compress else stored) == [64, 65, 66, 67]

@@ -15,8 +15,9 @@ from support.records import episode_numbers
 
 import episodio
 from episodio import DataError, UsageError
-from episodio.formats.diffusion_policy import DiffusionPolicyReader, DiffusionPolicyWriter
-from episodio.model.options import ReadOptions
+from episodio.formats.base.flat_arrays import FlatArrayJob
+from episodio.formats.diffusion_policy import DiffusionPolicyReader
+from episodio.options.io import ReadOptions
 
 BLOSC = {"id": "blosc", "cname": "zstd", "clevel": 5, "shuffle": 2}
 EPISODES = [
@@ -30,7 +31,7 @@ STORED["meta/episode_ends"] = np.array([7, 14, 21, 28])
 @pytest.fixture
 def write_ours(tmp_path, monkeypatch):
     """In chunks of 10 rows, which end within episodes."""
-    monkeypatch.setattr(DiffusionPolicyWriter, "chunk_rows", lambda self, spec: 10)
+    monkeypatch.setattr(FlatArrayJob, "chunk_rows", lambda self, spec: 10)
     source = save_episodes(
         tmp_path / "source", [episode | {"task": episode["task"].astype(str)} for episode in EPISODES]
     )
@@ -105,7 +106,7 @@ def test_push_t_reads_as_in_zarr_2(tfds, samples):
 @pytest.fixture
 def umi(tfds, tmp_path):
     """One JPEG XL codestream a frame, and no action."""
-    path, pictures = tmp_path / "umi.zarr.zip", frames(0, 0, range(5))
+    path, images = tmp_path / "umi.zarr.zip", frames(0, 0, range(5))
     tfds(
         "with_zarr2.write",
         path,
@@ -115,8 +116,8 @@ def umi(tfds, tmp_path):
     described |= {"zarr_format": 2, "filters": None, "compressor": Jpegxl(level=99, numthreads=1).get_config()}
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("data/camera0_rgb/.zarray", json.dumps(described))
-        for row, picture in enumerate(pictures):
-            archive.writestr(f"data/camera0_rgb/{row}.0.0.0", imagecodecs.jpegxl_encode(picture, level=99))
+        for row, image in enumerate(images):
+            archive.writestr(f"data/camera0_rgb/{row}.0.0.0", imagecodecs.jpegxl_encode(image, level=99))
     return path
 
 
@@ -195,11 +196,3 @@ def test_a_chunk_is_not_inflated_past_its_size(write_ours, codec):
     (store / "data/action/0.0").write_bytes(numcodecs.get_codec({"id": codec}).encode(bytes(1 << 20)))
     with pytest.raises(DataError, match=r"0\.0: it is cut short or damaged"):
         arrays_of(store)
-
-
-def test_zarr_format_3_is_refused_by_name(tmp_path):
-    for folder in ("", "meta/episode_ends"):
-        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-        (tmp_path / folder / "zarr.json").write_text('{"zarr_format": 3}')
-    with pytest.raises(DataError, match="zarr format 3"):
-        view_of(tmp_path)

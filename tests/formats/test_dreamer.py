@@ -52,15 +52,11 @@ def test_the_same_keys_in_rlds_order_are_not_shifted(tmp_path):
 
 
 @pytest.mark.parametrize("without", [(), ("discount",), ("discount", "is_terminal", "reward")])
-@pytest.mark.parametrize(
-    ("name", "extra"),
-    [("20240101T000000F123456-abc-def-4.npz", {}), ("renamed.npz", {"stepid": np.zeros((4, 20), np.uint8)})],
-)
-def test_dreamer_v3_chunks_are_refused_by_name(tmp_path, cli, without, name, extra):
+def test_a_dreamer_v3_chunk_without_its_name_is_refused(tmp_path, cli, without):
     episode = {key: column for key, column in make_dreamer_episode(0, 3).items() if key not in without}
-    np.savez(tmp_path / name, **episode, **extra)
+    np.savez(tmp_path / "renamed.npz", **episode, stepid=np.zeros((4, 20), np.uint8))
     error = cli("convert", tmp_path, "-o", tmp_path / "out", "--to", "rlds", status=1).err
-    assert name in error and "DreamerV3 replay chunk" in error
+    assert "renamed.npz" in error and "DreamerV3 replay chunk" in error
 
 
 def test_an_episode_that_starts_in_mid_file_is_refused(tmp_path):
@@ -93,7 +89,7 @@ def test_damage_is_named_and_can_be_skipped(tmp_path, cli, kind, bad):
     assert skipped_episodes(out / "episodio.json") == [bad]
 
 
-def test_many_damaged_files_before_the_first_sound_one(tmp_path, cli):
+def test_many_damaged_files_before_the_first_valid_one(tmp_path, cli):
     for file in save_dreamer(tmp_path / "in", [1] * 20)[:19]:
         file.write_bytes(LFS_POINTER)
     cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--skip-bad")

@@ -45,7 +45,7 @@ def rewritten(**changes):
         (lambda file: cut(file, 3000), "truncated", [0], []),
         (lambda file: file.write_bytes(LFS_POINTER), "git lfs pull", [0], []),
         (lambda file: scribble(file, chunk_offset(file, "observation", 0)), "episode 0, field observation", [0], [1]),
-        (rewritten(action=np.zeros((7, 3), np.float32)), "action has 7 rows", [0, 1], []),
+        (rewritten(action=np.zeros((7, 3), np.float32)), "field action: it has 7 rows", [0, 1], []),
         (rewritten(action=np.zeros((8, 9), np.float32)), "float32[9]", [0, 1], []),
         (rewritten(extra=np.zeros(8)), "extra is in only some shards", [0, 1], []),
         (rewritten(step_type=np.full(8, 7)), "other than 0, 1 and 2", [0], []),

@@ -42,9 +42,9 @@ def one_by_one(payloads):
     return np.fromiter((np.frombuffer(payload, np.uint8) for payload in payloads), object)
 
 
-def jpegs(pictures):
+def jpegs(images):
     """As the recorder does: RGB frames go to OpenCV's encoder unconverted."""
-    return [cv2.imencode(".jpg", picture)[1] for picture in pictures]
+    return [cv2.imencode(".jpg", image)[1] for image in images]
 
 
 def save_npz(path, **arrays):

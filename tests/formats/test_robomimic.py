@@ -69,6 +69,7 @@ def test_a_copy_keeps_every_value_and_attribute(tmp_path):
     with h5py.File(source) as theirs, h5py.File(tmp_path / "copy.hdf5") as ours:
         assert (ours["data"].attrs["env_args"], ours["data"].attrs["total"]) == (ENV_ARGS, 8)
         assert dict(ours["data/demo_1"].attrs) == dict(theirs["data/demo_1"].attrs)
+        assert list(ours) == list(theirs)
         for key, values in demo(1).items():
             np.testing.assert_array_equal(ours["data/demo_1"][key][()], values, strict=True)
 

@@ -47,3 +47,40 @@ def delete_episodes(root, episodes, output):
     from lerobot.datasets.dataset_tools import delete_episodes
 
     delete_episodes(_open(root), episodes, output, "tests/fewer")
+
+
+def annotate(root):
+    """Adds all that LeRobot puts in a dataset after recording it: language, tools and a score."""
+    import json
+
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+    from lerobot.datasets import add_scores, language
+
+    said = {"role": "assistant", "content": "grasp", "style": "subtask", "camera": None, "tool_calls": None}
+    call = said | {"content": None, "style": None, "tool_calls": [json.dumps({"type": "function"})]}
+    for path in Path(root).glob("data/*/*.parquet"):
+        table = pq.read_table(path).replace_schema_metadata(None)
+        frames, episodes = table["frame_index"].to_pylist(), table["episode_index"].to_pylist()
+        columns = {
+            "language_persistent": [[said | {"content": f"grasp {n}", "timestamp": 0.1}] for n in episodes],
+            "language_events": [[call] * (frame == 1) for frame in frames],
+        }
+        kinds = language.language_persistent_arrow_type(), language.language_events_arrow_type()
+        for (name, rows), kind in zip(columns.items(), kinds, strict=True):
+            plain = [
+                field.with_type(pa.list_(pa.string())) if field.name == "tool_calls" else field
+                for field in kind.value_type
+            ]
+            table = table.append_column(name, pa.array(rows, pa.list_(pa.struct(plain))).cast(kind))
+        pq.write_table(table, path)
+    info = json.loads((path := Path(root, "meta/info.json")).read_text())
+    info["features"] |= language.language_feature_info()
+    path.write_text(json.dumps(info | {"tools": [{"type": "function", "function": {"name": "wave"}}]}))
+    add_scores(_open(root), "progress", lambda n: ([0, 2], {"value": np.float32([n, n + 0.5])}), info={"by": "hand"})
+
+
+def scores(root, name):
+    from lerobot.datasets import load_scores
+
+    return load_scores(_open(root), name, download=False).to_dict()

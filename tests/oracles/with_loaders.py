@@ -30,6 +30,21 @@ def torch_batches(path, horizon, start_method):
     return _in_child("_torch_batches", path, horizon, start_method)
 
 
+def torch_stream(path, start_method):
+    return _in_child("_torch_stream", path, start_method)
+
+
+def _torch_stream(path, start_method):
+    """An epoch, and what is left of it after three batches."""
+    from torch.utils.data import DataLoader
+
+    stream = _windows(path, 3).stream(seed=1, buffer=4)
+    loader = DataLoader(stream, 4, num_workers=2, multiprocessing_context=start_method)
+    whole = _rows(loader)
+    stream.set_epoch(0, batches_done=3, batch_size=4)
+    return whole, _rows(loader)
+
+
 def grain_batches(path, horizon):
     return _in_child("_grain_batches", path, horizon)
 

@@ -27,11 +27,11 @@ def files(tmp_path):
 @pytest.mark.parametrize(("flags", "skip"), [([], 3), (["--skip", 2, "-j", 2], 2), (["--skip", 1, "--nproc", 1], 1)])
 def test_keys_dtypes_and_values_from_every_encoding(run, tfds, tmp_path, flags, skip):
     kinds = [{"encoding": "objects"}, {"encoding": "table"}, {"encoding": "pixels"}, {"older_names": True}]
-    pictures = [save_recording(tmp_path / f"in/{n}.npz", n, **kind) for n, kind in enumerate(kinds)]
+    images = [save_recording(tmp_path / f"in/{n}.npz", n, **kind) for n, kind in enumerate(kinds)]
     run(*flags)
     steps = range(0, 7, skip)
     expected = {
-        "data/img": np.array([cv2.resize(frame, (320, 240)) for some in pictures for frame in some[::skip]]),
+        "data/img": np.array([cv2.resize(frame, (320, 240)) for some in images for frame in some[::skip]]),
         "data/joint": np.concatenate([coded(1, n, steps, 7, "float64") for n in range(4)]),
         "data/action": np.concatenate([coded(3, n, steps, 7, "float64") for n in range(4)]),
         "meta/episode_ends": np.arange(1, 5) * len(steps),

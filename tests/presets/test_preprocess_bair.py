@@ -46,8 +46,8 @@ def test_names_keys_dtypes_and_values(run, tmp_path, flags, dtype):
 
 def test_the_real_sample_comes_back_from_its_record(run, tmp_path, samples):
     sample = dict(np.load(samples / "bair/bair_sample.npz"))
-    pictures = {"image_main": sample["image"].astype(np.uint8), "image_aux1": sample["aux1_image"].astype(np.uint8)}
-    save_bair(tmp_path / "in/test/traj_0_to_0.tfrecords", [pictures | {"action": sample["action"]}])
+    images = {"image_main": sample["image"].astype(np.uint8), "image_aux1": sample["aux1_image"].astype(np.uint8)}
+    save_bair(tmp_path / "in/test/traj_0_to_0.tfrecords", [images | {"action": sample["action"]}])
     run("--pixel-dtype", "int64")
     np.testing.assert_equal(dict(np.load(tmp_path / "out/test/traj_00000.npz")), sample)
 

@@ -160,3 +160,14 @@ def test_damage_stops_it_unless_skipped(run, loaded, logs, tmp_path):
 
 def test_no_input(run, tmp_path):
     assert "found no RLDS dataset" in run(status=1).err and not contents(tmp_path)
+
+
+def test_appending_keeps_the_manifest_true(cli, tmp_path):
+    episode = {"observation": np.ones((4, 2), "f4"), "action": np.ones((3, 2), "f4"), "ending": "terminated"}
+    for name, fps in (("joined", 10), ("more", 10), ("faster", 20)):
+        episodio.write([episode] * 2, tmp_path / name, format="rlds", fps=fps)
+    cli("reshard-rlds", "--rlds_dirs", tmp_path / "more", "--output_rlds", tmp_path / "joined")
+    joined = episodio.open(tmp_path / "joined")
+    assert (len(joined), joined.fps, joined.alignment) == (4, 10, "final-row")
+    said = cli("reshard-rlds", "--rlds_dirs", tmp_path / "faster", "--output_rlds", tmp_path / "joined").err
+    assert "different frame rates" in said and episodio.open(tmp_path / "joined").fps is None

@@ -78,8 +78,8 @@ def test_door_human(cli, tmp_path, samples):
 
 
 def test_skip_bad_passes_over_a_damaged_file(cli, tmp_path, arrays):
-    damaged, sound = (save_hdf5(tmp_path / name, arrays) for name in ("a.hdf5", "b.hdf5"))
+    damaged, valid = (save_hdf5(tmp_path / name, arrays) for name in ("a.hdf5", "b.hdf5"))
     damaged.write_bytes(damaged.read_bytes()[:2000])
-    assert "No file is sound" in cli("trajectory-info", damaged, "--skip-bad", status=1).err
-    assert f"skipped {damaged}" in cli("trajectory-info", damaged, sound, "--skip-bad").err
+    assert "No file is valid" in cli("trajectory-info", damaged, "--skip-bad", status=1).err
+    assert f"skipped {damaged}" in cli("trajectory-info", damaged, valid, "--skip-bad").err
     assert [file.name for file in tmp_path.glob("*-info.hdf5")] == ["b-trajectory-info.hdf5"]

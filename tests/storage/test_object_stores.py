@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import pickle
 import subprocess
 import sys
 import time
@@ -12,8 +14,9 @@ from support.episodes import save_episodes
 from support.outputs import TARGETS, snapshot
 
 import episodio
-from episodio.storage import changes, remote, remote_file
+from episodio.storage import backends, remote, remote_file
 from episodio.storage.files import locate, open_file
+from episodio.storage.store_path import StorePath
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +68,7 @@ def test_info_and_one_episode_fetch_a_small_part(cli, s3_server, bucket, bulky, 
 def test_passing_faults_are_retried(cli, s3_server, bucket, source, tmp_path):
     cli("convert", source, "-o", f"{bucket}/in", "--to", "rlds")
     cli("convert", f"{bucket}/in", "-o", tmp_path / "calm" / "data", "--to", "npz")
-    s3_server.control(fail_every=4)
+    s3_server.control(fail_every=2)
     try:
         cli("convert", f"{bucket}/in", "-o", tmp_path / "rough" / "data", "--to", "npz", "--skip-bad")
     finally:
@@ -78,7 +81,7 @@ def test_a_lasting_fault_is_not_taken_for_damage(cli, s3_server, bucket, source,
     fetch = remote_file.RemoteFile._fetch
 
     def failing(file, start, stop):
-        def refuse():
+        def refuse(*address):
             raise ConnectionError("reset")
 
         return remote.retrying(file._path, refuse) if "episode_4" in str(file._path) else fetch(file, start, stop)
@@ -93,7 +96,7 @@ def test_resumes_without_rename_and_metadata_comes_last(cli, s3_server, bucket, 
     command = ["convert", source, "--to", "rlds", "--shard-size", 2, "--overwrite", "--workers", 1, "-o"]
     cli(*command, f"{bucket}/whole/data")
     cli(*command, f"{bucket}/out/data", "--stride", 2, "--shard-size", 1)
-    old, move, left = s3_server.snapshot(f"{bucket}/out"), changes.move, iter(range(moves))
+    old, move, left = s3_server.snapshot(f"{bucket}/out"), backends.Store.move, iter(range(moves))
 
     def stopping(*paths):
         if next(left, None) is None:
@@ -101,7 +104,7 @@ def test_resumes_without_rename_and_metadata_comes_last(cli, s3_server, bucket, 
         move(*paths)
 
     with monkeypatch.context() as patch:
-        patch.setattr(changes, "move", stopping)
+        patch.setattr(backends.Store, "move", stopping)
         cli(*command, f"{bucket}/out/data", status=130)
     found = {name: data for name, data in s3_server.snapshot(f"{bucket}/out").items() if "staging" not in name}
     assert found == old or ("data/dataset_info.json" not in found and "data/EPISODIO-UNFINISHED.txt" in found)
@@ -143,6 +146,27 @@ def test_a_remote_source_is_protected_and_side_files_are_uploaded(cli, s3_server
     assert len(s3_server.files.cat_file(f"{bucket}/index.csv").splitlines()) == 7
 
 
+def test_a_public_bucket_opens_without_credentials(s3_server, bucket, source, tmp_path):
+    for name, content in snapshot(source).items():
+        s3_server.files.pipe_file(f"{bucket}/in/{name}", content, ACL="public-read")
+    s3_server.files.chmod(bucket, "public-read")
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+    settings |= {name: os.environ[name] for name in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_DISABLED")}
+    settings |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), str(tmp_path / "none"))
+    script = "import sys, episodio; episodio.convert(*sys.argv[1:], to='npz')"
+    subprocess.run([sys.executable, "-c", script, f"{bucket}/in", tmp_path / "out"], env=settings, check=True)
+    assert episodio.info(tmp_path / "out")["episodes"] == 6
+
+
+def test_a_users_own_upath_is_strict_and_pickles(s3_server, bucket, source):
+    from upath import UPath
+
+    path = locate(UPath(s3_server.upload(source, f"{bucket}/in"), default_block_size=1 << 23)) / "train"
+    copy = pickle.loads(pickle.dumps(path))
+    assert (copy, type(copy), copy.storage_options) == (path, StorePath, {"default_block_size": 1 << 23})
+    assert copy.is_dir()
+
+
 def test_wrong_addresses_are_named(cli, bucket, source, tmp_path):
     assert f"{bucket}/nothing" in cli("info", f"{bucket}/nothing", status=1).err
     assert "does not exist" in cli("convert", source, "-o", f"{bucket}-absent/out", status=2).err
@@ -166,7 +190,7 @@ CONTENT = np.random.default_rng(0).bytes(50_000)
 @given(st.lists(st.tuples(st.none() | st.integers(0, 51_000), st.integers(-1, 20_000)), max_size=40))
 def test_a_remote_file_reads_as_a_local_one(steps):
     path = locate("memory://files/content")
-    changes.write_whole(path, CONTENT)
+    backends.storage_of(path).write(path, CONTENT)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(remote_file, "_LEAST", 16)
         patch.setattr(remote_file, "_MOST", 500)

@@ -8,11 +8,10 @@ from support.outputs import TARGETS
 
 from episodio import DataError
 from episodio.engine.discovery import open_sources
-from episodio.model.options import ReadOptions
 
 
 def described(dataset):
-    (view,) = open_sources([dataset], ReadOptions())
+    (view,) = open_sources([dataset], {})
     return repr(view.schema), list(view.table), view.notes
 
 

@@ -5,6 +5,8 @@ import numpy as np
 
 import episodio
 from episodio.containers import example, tfrecord
+from support import bags
+from support.demonstrations import CAMERA, TASK, demonstration, save
 from support.frames import numbered_frames
 
 _TASKS = ("pick up the red block", "open the drawer", "push the cup")
@@ -18,7 +20,26 @@ def make_doc_datasets(folder):
     episodio.convert(folder / "episodes", folder / "replay.zarr", to="diffusion-policy", progress=False)
     _robomanip(folder / "teleop", random)
     _bair(folder / "bair", random)
+    _bags(folder / "bags")
+    _days(folder)
     return folder
+
+
+def _bags(folder):
+    for number in range(2):
+        tasks = [bags.at(ms, "/task", "std_msgs/String", data=_TASKS[ms // 1000]) for ms in (0, 1000)]
+        bags.write_bag(folder / f"take{number}", bags.robot(0, 2000) + tasks)
+
+
+def _days(folder):
+    """Two days' teleoperation. The first has an aborted attempt, a frozen camera and a typing error."""
+    days = [demonstration(n, *((14,) if n == 2 else (None, (12, 14)))) for n in range(12)]
+    days[5][CAMERA][:] = days[5][CAMERA][0]
+    for episode in days:
+        episode["task"], _ = TASK, episode.pop("row")
+        episode["action"] = episode["action"][:, [0, 1, 2, 3, 5]]
+    save(folder / "monday", [episode | {"task": "pick up teh cube"} for episode in days[:8]], "lerobot")
+    save(folder / "tuesday", days[8:], "lerobot")
 
 
 def _floats(random, *shape):

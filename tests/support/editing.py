@@ -3,7 +3,6 @@
 import numpy as np
 
 from episodio.engine.discovery import open_dataset
-from episodio.model.options import ReadOptions
 from support.episodes import ENDINGS, LENGTHS, coded, frames, save_episodes
 
 ALIGNMENTS = ("transitions", "final-row", "arrival")
@@ -54,7 +53,7 @@ def save_aligned(folder, alignment):
 
 
 def view_of(path, **options):
-    return open_dataset(path, ReadOptions(**options))
+    return open_dataset(path, dict(**options))
 
 
 def view_over(folder, *episodes):

@@ -6,6 +6,7 @@ import numpy as np
 from episodio.containers import tfrecord
 from episodio.containers.example import serialise
 from support.episodes import LENGTHS, coded, depths, frames
+from support.layouts import LAYOUTS
 
 
 def save_bair(folder):
@@ -47,4 +48,4 @@ def save_robomanip(folder):
     return folder
 
 
-BUILDERS = {"bair": save_bair, "robomanip": save_robomanip}
+BUILDERS = {"bair": save_bair, "robomanip": save_robomanip, **LAYOUTS}

@@ -8,7 +8,6 @@ import numpy as np
 
 import episodio
 from episodio.engine.discovery import open_dataset
-from episodio.model.options import ReadOptions
 
 
 def convert(source, output, to=None, **options):
@@ -16,7 +15,7 @@ def convert(source, output, to=None, **options):
 
 
 def view_of(path, **options):
-    return open_dataset(path, ReadOptions(**options))
+    return open_dataset(path, dict(**options))
 
 
 def load(path, **options):

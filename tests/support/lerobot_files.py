@@ -94,6 +94,7 @@ def save_v3(root, lengths=(4, 6, 3), first=0, data_files=None, video_files=None,
         "data/chunk_index": [0] * count,
         "data/file_index": data_files,
         "dataset_from_index": np.cumsum([0, *lengths[:-1]]),
+        "dataset_to_index": np.cumsum(lengths),
     }
     for key, files in video_files.items():
         for file in set(files):
@@ -104,10 +105,15 @@ def save_v3(root, lengths=(4, 6, 3), first=0, data_files=None, video_files=None,
         columns |= {"from_timestamp": starts / FPS, "to_timestamp": (starts + lengths) / FPS}
         listed |= {f"videos/{key}/{name}": values for name, values in columns.items()}
     _write(root / "meta/episodes/chunk-000/file-000.parquet", pa.table({k: list(v) for k, v in listed.items()}))
-    tasks = {"task_index": [0, 1], "__index_level_0__": [task_of(n, first) for n in range(2)]}
-    _write(root / "meta/tasks.parquet", pa.table(tasks))
+    save_texts(root / "meta/tasks.parquet", "task_index", {n: task_of(n, first) for n in range(2)})
     _write(root / "meta/info.json", [_info("v3.0", lengths, video_files)])
     return root
+
+
+def save_texts(path, column, texts):
+    """As pandas stores a frame whose index is the texts."""
+    marks = {"pandas": json.dumps({"index_columns": ["__index_level_0__"], "columns": []})}
+    _write(path, pa.table({column: list(texts), "__index_level_0__": list(texts.values())}, metadata=marks))
 
 
 def read_info(root):

@@ -1,6 +1,7 @@
 """Every kind of output that can be written, and its bytes."""
 
-from episodio.formats.registry import all_formats, writer_for
+from episodio.formats.registry import all_formats
+from episodio.options.base import declared
 
 _FILES = {"d4rl": "data.hdf5", "robomimic": "data.hdf5"}
 
@@ -8,7 +9,7 @@ _FILES = {"d4rl": "data.hdf5", "robomimic": "data.hdf5"}
 def _targets():
     for format in all_formats().values():
         if format.writer:
-            takes_shards = "shard_size" in writer_for(format.name).takes
+            takes_shards = "shard_size" in declared(format.write_options)
             sharding = ["--shard-size", "2"] if takes_shards else []
             yield format.name, (_FILES.get(format.name, "data"), ["--to", format.name, "--fps", "10", *sharding])
     yield "drq-file", ("data.hdf5", ["--to", "drq"])

@@ -6,21 +6,20 @@ from uuid import uuid4
 import numpy as np
 
 from episodio.engine.discovery import open_sources
-from episodio.model.options import ReadOptions
 from episodio.storage.remote import remote_path
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 123456\n"
 
 
 def view_of(path, **options):
-    (view,) = open_sources([path], ReadOptions(**options))
+    (view,) = open_sources([path], dict(**options))
     return view
 
 
 def arrays_of(path, **options):
     """Each episode as a dict of arrays."""
     view = view_of(path, **options)
-    view.require_sound()
+    view.require_valid()
     return [{key: np.asarray(column) for key, column in episode.columns.items()} for episode in view]
 
 

@@ -71,16 +71,16 @@ def d4rl_arrays(lengths, flags):
 
 
 def save_recording(path, number, length=7, encoding="objects", older_names=False):
-    """Returns the pictures as the recorder's own loader gives them."""
+    """Returns the images as the recorder's own loader gives them."""
     steps = np.arange(length)
-    pictures = frames(0, number, steps * (encoding != "table"))
-    stored = pictures
+    images = frames(0, number, steps * (encoding != "table"))
+    stored = images
     if encoding != "pixels":
-        jpegs = [cv2.imencode(".jpg", picture)[1] for picture in pictures]
+        jpegs = [cv2.imencode(".jpg", image)[1] for image in images]
         stored = np.stack(jpegs) if encoding == "table" else np.fromiter(jpegs, object)
-        pictures = np.stack([cv2.imdecode(jpeg, cv2.IMREAD_COLOR) for jpeg in jpegs])
+        images = np.stack([cv2.imdecode(jpeg, cv2.IMREAD_COLOR) for jpeg in jpegs])
     joints, action = ("joint_pos", "action") if older_names else ("measured_joint_pos", "command_joint_pos")
     arrays = {joints: coded(1, number, steps, 7, "float64"), action: coded(3, number, steps, 7, "float64")}
     path.parent.mkdir(parents=True, exist_ok=True)
     np.savez(path, time=steps * 0.032, front_rgb_image=stored, world_idx=0, version="1.0.0", **arrays)
-    return pictures
+    return images

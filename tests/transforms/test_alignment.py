@@ -13,7 +13,7 @@ from support.editing import (
     view_of,
     view_over,
 )
-from support.episodes import ENDINGS, LENGTHS
+from support.episodes import ENDINGS, LENGTHS, save_episodes
 
 from episodio.model.notes import Kind
 from episodio.model.schema import Alignment
@@ -46,18 +46,19 @@ def test_next_observations_carry_the_final_observation_there_and_back(tmp_path):
     assert not [note for note in back.notes if note.kind in (Kind.LOSS, Kind.INVENTED)]
     for number, episode in enumerate(back):
         assert_same(arrays(episode), aligned_episode("arrival", number))
-        assert not episode.remarks
+        assert not episode.notes
 
 
 @pytest.mark.parametrize("values", [np.arange(4.0), np.array(["room a", "room b", "room c", "room d"])])
 def test_a_next_observation_that_is_not_the_next_row_is_a_loss(tmp_path, values):
-    sound = {"observation/x": values[:3], "next_observation/x": values[1:], "action": np.ones(3)}
-    view = realign(view_over(tmp_path, sound, {**sound, "next_observation/x": values[[3, 2, 1]]}), Alignment.FINAL_ROW)
-    assert [[note.kind for note in episode.remarks] for episode in view] == [[], [Kind.LOSS]]
+    valid = {"observation/x": values[:3], "next_observation/x": values[1:], "action": np.ones(3)}
+    source = save_episodes(tmp_path, [valid, {**valid, "next_observation/x": values[[3, 2, 1]]}])
+    view = realign(view_of(source, boundaries="files"), Alignment.FINAL_ROW)  # Or the break would end an episode.
+    assert [[note.kind for note in episode.notes] for episode in view] == [[], [Kind.LOSS]]
 
 
 def test_values_that_go_with_the_extra_row_are_reported(tmp_path):
     view = view_over(tmp_path, {"action": np.ones(3), "task": np.array(["go", "go", "stop"])})
     view = replace(view, schema=replace(view.schema, alignment=Alignment.FINAL_ROW))
-    remarks = realign(view, Alignment.TRANSITIONS).read(0).remarks
-    assert {(note.kind, note.field) for note in remarks} == {(Kind.LOSS, "action"), (Kind.LOSS, "task")}
+    notes = realign(view, Alignment.TRANSITIONS).read(0).notes
+    assert {(note.kind, note.field) for note in notes} == {(Kind.LOSS, "action"), (Kind.LOSS, "task")}

@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.editing import arrays, save_aligned, view_of, view_over
-from support.episodes import frames, make_episode, save_episodes
+from support.editing import actions, arrays, positions, save_aligned, view_of, view_over
+from support.episodes import LENGTHS, frames, make_episode, save_episodes
 from support.frames import frame_numbers
 
 import episodio
-from episodio.model.edits import Edits
 from episodio.model.errors import DataError
 from episodio.model.notes import Kind
-from episodio.transforms.edits import edit_and_merge
+from episodio.options.edits import Edits
 from episodio.transforms.merge import merge
+from episodio.transforms.pipeline import edit_and_merge
 
 
 def described(view, **changes):
@@ -57,9 +57,17 @@ def test_frame_rates(tmp_path):
     assert Kind.INVENTED not in [note.kind for note in edit_and_merge([view, fast], Edits(fps=30)).notes]
 
 
-def test_rows_that_lie_differently_are_refused(tmp_path):
-    with pytest.raises(DataError, match="row alignment"):
-        merge([view_of(save_aligned(tmp_path / alignment, alignment)) for alignment in ("arrival", "final-row")])
+@pytest.mark.parametrize(
+    "alignments", [("arrival", "final-row"), ("final-row", "transitions"), ("transitions", "arrival")]
+)
+def test_rows_that_lie_differently_are_brought_into_line(tmp_path, alignments):
+    merged = merge([view_of(save_aligned(tmp_path / alignment, alignment)) for alignment in alignments])
+    assert merged.schema.alignment == ("transitions" if "transitions" in alignments else "final-row")
+    for position, episode in enumerate(merged):
+        number, found = position % len(LENGTHS), arrays(episode)
+        steps = range(LENGTHS[number])
+        assert np.array_equal(found["action"][merged.schema.alignment.transition_rows], actions(number, steps))
+        assert np.array_equal(found["position"][: len(steps)], positions(number, steps))
 
 
 def test_agreed_metadata_survives_and_disagreement_is_a_loss(tmp_path):

@@ -1,56 +1,77 @@
 """A dataset, as Python code sees it."""
 
 import operator
+import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Unpack, overload
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, overload
 
 import numpy as np
 
-from episodio.analysis.selection import select_by_content, select_by_number
-from episodio.analysis.transitions import transition_arrays
-from episodio.analysis.windows import Windows
-from episodio.api.episode import Episode
-from episodio.api.mapping import mapped
-from episodio.api.markup import html_table
-from episodio.api.options import Reading, Selecting, require_known
+from episodio.api import arrays
+from episodio.api.episode import Episode, html_table
+from episodio.api.passing import is_part_of
 from episodio.engine.discovery import open_sources
-from episodio.engine.pieces import split_long
 from episodio.engine.progress import Console
-from episodio.engine.survey import measure
+from episodio.engine.scan import measure
+from episodio.engine.select import select_by_content, select_by_number, split_long
 from episodio.engine.workers import start_workers
-from episodio.model.errors import UsageError, listing
-from episodio.model.notes import Kind
-from episodio.model.options import ReadOptions, RunOptions
-from episodio.model.parsing import parse_names, positive
-from episodio.model.schema import TEXT
-from episodio.model.selection import Selection
-from episodio.model.view import View
+from episodio.formats.registry import read_options
+from episodio.loaders.shape import window_shape
+from episodio.loaders.transitions import transition_arrays
+from episodio.loaders.windows import Windows
+from episodio.model.episode import EpisodeData
+from episodio.model.errors import EpisodioError, UsageError, error_context, listing
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import Schema
+from episodio.model.view import Transform, View
+from episodio.options.base import chosen_among, parse_names, require_known
+from episodio.options.io import WorkerOptions
+from episodio.options.selection import Selection
 from episodio.storage.files import PathLike, locate
 from episodio.transforms.fields import matching
+from episodio.transforms.roles import take_roles
 
-_QUIETLY = RunOptions(progress=False)
-_watchers: dict[int, dict[int, View]] = {}
+_QUIETLY = WorkerOptions(progress=False)
+_read_by_generator: ContextVar[dict[int, View]] = ContextVar("read_by_generator")
 
 
-def open(path: PathLike, **options: Unpack[Reading]) -> "Dataset":
+def open(path: PathLike, **options: Any) -> "Dataset":
     """The dataset at `path`, in any format. Values are read when they are asked for."""
-    require_known(options, Reading)
-    reading = ReadOptions.among(options)
-    (view,) = open_sources([locate(path)], reading)
-    Console(quiet=True).tell(note for note in view.notes if note.kind is Kind.WARNING)
-    return Dataset(split_long(view, reading.max_steps, _QUIETLY), reading.chosen())
+    require_known(options, *read_options())
+    (view,), reading = views_of(path, options), chosen_among(options, *read_options())
+    Console(quiet=True).log_notes(note for note in view.notes if note.kind is Kind.WARNING)
+    return Dataset(split_long(view, reading.get("max_steps"), _QUIETLY), reading)
+
+
+def views_of(
+    source: "PathLike | Dataset", options: Mapping[str, Any], output: Path | None = None, expand: bool = False
+) -> list[View]:
+    """How every command opens a source. `expand`: a folder with several datasets stands for them all."""
+    reading = chosen_among(options, *read_options())
+    if not isinstance(source, Dataset):
+        if not (isinstance(source, str | os.PathLike) or hasattr(source, "iterdir")):
+            raise UsageError(f"This takes a dataset's path or a Dataset, not a {type(source).__name__}.")
+        return open_sources([locate(source)], reading, output, expand, WorkerOptions.among(options))
+    if too_late := reading.keys() - {"skip_bad", *(() if source._view.has_segments else ["max_steps"])}:
+        raise UsageError(f"{min(too_late)} cannot change a Dataset that is open. Give it to episodio.open.")
+    return [source._view]
 
 
 @contextmanager
 def watching_reads() -> Iterator[dict[int, View]]:
-    """The datasets from which episodes are taken meanwhile, in any thread: the sources of a generator."""
+    """The datasets from which episodes are taken meanwhile, or whose length is asked: a generator's sources."""
     seen: dict[int, View] = {}
-    _watchers[id(seen)] = seen
+    token = _read_by_generator.set(seen)
     try:
         yield seen
     finally:
-        del _watchers[id(seen)]
+        _read_by_generator.reset(token)
 
 
 class Dataset:
@@ -86,6 +107,7 @@ class Dataset:
         return {key: {"dtype": s.dtype, "shape": s.shape, "role": s.role and s.role.value} for key, s in specs}
 
     def __len__(self) -> int:
+        self._report_read()  # Its episodes may be taken in other threads, which do not share the context.
         return len(self._view)
 
     @overload
@@ -104,19 +126,18 @@ class Dataset:
             raise TypeError(f"Episodes are taken by number, slice, list or mask, not by {key!r}. See select().")
         if not -len(self) <= key < len(self):
             raise IndexError(f"There is no episode {key} among {len(self)}.")
-        self._report_read()
         return Episode(self._view.read(operator.index(key)), self._view.schema, self._view.sources)
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[position] for position in range(len(self)))
 
-    def select(self, **options: Unpack[Selecting]) -> "Dataset":
-        """As the flags --episodes, --where and --top do. The result may be empty."""
-        require_known(options, Selecting)
+    def select(self, **options: Any) -> "Dataset":
+        """As the flags --episodes, --where, --top, --by and --lowest do. The result may be empty."""
+        require_known(options, Selection)
         selection = Selection.among(options)
         with start_workers(_QUIETLY) as workers:
             view = select_by_number(self._view, selection)
-            return self._like(select_by_content(view, selection, workers, Console(quiet=True)))
+            return self._like(select_by_content(view, selection, workers, Console(quiet=True), self._view))
 
     def map(self, function: Callable[[Episode], Mapping[str, Any]]) -> "Dataset":
         """Each episode as `function` returns it: `episode | changes`, or a new dict of arrays.
@@ -124,14 +145,14 @@ class Dataset:
         It runs whenever an episode is read, perhaps several times and in other threads or processes,
         so its result must depend on the episode alone.
         """
-        return Dataset(mapped(self._view, function), self._opened_with, is_opaque=True)
+        return Dataset(mapped(self._view, function).settled(), self._opened_with, is_opaque=True)
 
     def windows(
         self,
-        horizon: int,
+        horizon: int | Mapping[str, int | Iterable[int]],
         *,
         keep: str | Iterable[str] | None = None,
-        pad_before: int = 0,
+        pad_before: int | None = None,
         pad_after: int | None = None,
         stride: int = 1,
     ) -> Windows:
@@ -140,15 +161,11 @@ class Dataset:
         A window may start `pad_before` steps before its episode and end `pad_after` steps past it. By default the
         two add up to `horizon - 1`, which gives one window a step. Each action lies beside the observation that it
         was taken on, whatever the alignment.
+
+        A dict gives each field its own horizon, or offsets from the window's step: {"image": [-1, 0], "action": 16}.
         """
-        horizon, schema = positive("horizon", horizon), self._view.schema
-        before = _padding("pad_before", pad_before, horizon)
-        after = horizon - 1 - before if pad_after is None else _padding("pad_after", pad_after, horizon)
-        fit = [key for key, s in schema.fields.items() if s.is_numeric or (s.dtype == TEXT and not s.shape)]
-        keys = fit if keep is None else matching(schema, parse_names(keep))
-        if unfit := [key for key in keys if key not in fit]:
-            raise UsageError(f"Windows hold fields with one shape at every step, which {listing(unfit)} cannot give.")
-        return Windows(self._view, self._lengths(), keys, horizon, (before, after), positive("stride", stride))
+        shape = window_shape(self._view.schema, horizon, keep, pad_before, pad_after, stride)
+        return Windows(self._view, self._lengths(), shape)
 
     def transitions(
         self, observation: str | Iterable[str] | None = None, *, with_next: bool = False
@@ -167,11 +184,10 @@ class Dataset:
         return Dataset(view, self._opened_with, self._is_opaque)
 
     def _report_read(self) -> None:
-        for seen in list(_watchers.values()):
-            seen.setdefault(id(self._view.sources), self._view)
+        _read_by_generator.get({}).setdefault(id(self._view.sources), self._view)
 
     def _lengths(self) -> np.ndarray:
-        self._view.require_sound()
+        self._view.require_valid()
         self._report_read()
         with start_workers(_QUIETLY) as workers:
             return measure(self._view, workers, Console(quiet=True))
@@ -192,7 +208,56 @@ class Dataset:
         return html_table(self._title(), ("field", "at each step", "role", "stored as"), rows)
 
 
-def _padding(name: str, steps: Any, horizon: int) -> int:
-    if isinstance(steps, bool) or not hasattr(steps, "__index__") or not 0 <= steps < horizon:
-        raise UsageError(f"{name} takes a whole number from 0 to {horizon - 1}, one under the horizon, not {steps!r}.")
-    return int(steps)
+class _Function:
+    """Pickles by value, so that a lambda or a notebook's function reaches any worker."""
+
+    def __init__(self, function: Callable[[Episode], Any] | bytes) -> None:
+        self.call = pickle.loads(function) if isinstance(function, bytes) else function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle
+
+        return _Function, (cloudpickle.dumps(self.call),)
+
+
+def mapped(view: View, function: Callable[[Episode], Any]) -> View:
+    """The function is tried on the first episode at once, to learn the schema."""
+    if not len(view):
+        return view
+    before, portable, first = view.schema, _Function(function), view.read(0)
+    with error_context(view.locate(0)):
+        result = _apply(portable, before, (), first)
+    untouched = [key for key, column in result.columns.items() if is_part_of(column, first.columns.get(key))]
+    after = arrays.schema_of(result, before, untouched)
+    notes = [Note(Kind.EDIT, "mapped", "", "each episode goes through the function given to map()")]
+    left_out = Note(Kind.EDIT, "left-out", "", "left out by map()")
+    notes += before.notes(left_out, before.fields.keys() - after.fields.keys())
+    encoded = [key for key in untouched if after.fields[key].encoding]
+    view = view.then(Transform(after, partial(_apply, portable, before, encoded), notes, changes_length=True))
+    return take_roles(view, {key: key for key, spec in after.fields.items() if key not in before.fields and spec.role})
+
+
+def _apply(function: _Function, schema: Schema, encoded: Sequence[str], stored: EpisodeData) -> EpisodeData:
+    episode = Episode(stored, schema)
+    try:
+        returned = function.call(episode)
+    except EpisodioError:
+        raise
+    except Exception as error:  # Not a DataError, or skip_bad would take a bug for damage.
+        name = f" on episode {stored.name}" if stored.name else ""
+        raise UsageError(f"The function given to map() raised {type(error).__name__}{name}: {error}") from error
+    if returned is None:
+        raise UsageError("The function given to map() returned None. Return the episode; select() leaves some out.")
+    result = (
+        returned._stored if isinstance(returned, Episode) else episode._overlaid(replace(stored, columns={}), returned)
+    )
+    arrays.require_steps(result)
+    for key in encoded:
+        if key in result.columns and not is_part_of(result.columns[key], stored.columns[key]):
+            raise UsageError(
+                f"The function given to map() changes {key} in some episodes but not in the first, so its stored "
+                f"bytes were to be copied. Return episode[{key!r}].copy() for those that it leaves as they are."
+            )
+    if result.split != stored.split:
+        raise UsageError("map() cannot move an episode to another split. Give split= to convert or write.")
+    return replace(result, number=stored.number)

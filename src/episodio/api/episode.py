@@ -2,36 +2,44 @@
 
 import multiprocessing
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from html import escape
 from types import MappingProxyType
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from episodio.api.markup import html_table
+from episodio.api import arrays
+from episodio.api.passing import remember_frames
 from episodio.codecs.frames import EncodedFrames
-from episodio.engine.resources import default_workers
-from episodio.model import episode as model
+from episodio.engine.pools import default_workers
 from episodio.model.columns import Column
+from episodio.model.episode import EpisodeData, cut_segment, episode_task
 from episodio.model.errors import unknown_name
 from episodio.model.schema import Role, Schema, dtype_name
 from episodio.model.view import Source
-from episodio.transforms import given
+from episodio.transforms.time import keep_steps
 
 
 class Episode(Mapping[str, np.ndarray]):
     """A mapping from field to array, with a row a step. A field is read on first use, and is read-only.
 
-    `episode["image", 5:10]` reads those rows alone. `episode | {"action": values}` is a copy with fields changed
+    `episode["image", 5:10]` reads those rows alone, and `episode[5:10]` is an episode of those steps.
+    `episode | {"action": values}` is a copy with fields changed
     or added, for which nothing else is read. As for any mapping, `len` counts the keys: the rows are `length`.
     """
 
-    def __init__(self, stored: model.Episode, schema: Schema, sources: tuple[Source, ...] = ()) -> None:
+    def __init__(self, stored: EpisodeData, schema: Schema, sources: tuple[Source, ...] = ()) -> None:
         """Internal: episodes come from a Dataset."""
         self._stored, self._schema, self._sources = stored, schema, sources
         self._arrays: dict[str, np.ndarray] = {}
+
+    @property
+    def number(self) -> int:
+        """Its place in the stored dataset, as `index` and a labels file count. Selecting does not change it."""
+        return self._stored.number
 
     @property
     def length(self) -> int:
@@ -55,9 +63,17 @@ class Episode(Mapping[str, np.ndarray]):
     @property
     def task(self) -> str | None:
         """The first instruction that is not empty."""
-        return model.episode_task(self._stored, self._schema)
+        return episode_task(self._stored, self._schema)
 
-    def __getitem__(self, key: str | tuple[str, Any]) -> np.ndarray:
+    @overload
+    def __getitem__(self, key: str | tuple[str, Any]) -> np.ndarray: ...
+
+    @overload
+    def __getitem__(self, key: slice) -> "Episode": ...
+
+    def __getitem__(self, key: Any) -> "np.ndarray | Episode":
+        if isinstance(key, slice):
+            return Episode(_steps_of(self._stored, self._schema, key), self._schema, self._sources)
         name, *rows = key if isinstance(key, tuple) else (key,)
         if name not in self._stored.columns:
             raise KeyError(str(unknown_name("field", str(name), self._stored.columns)))
@@ -82,13 +98,13 @@ class Episode(Mapping[str, np.ndarray]):
             return NotImplemented
         return Episode(self._overlaid(self._stored, changes), self._schema, self._sources)
 
-    def _overlaid(self, base: model.Episode, values: Any) -> model.Episode:
+    def _overlaid(self, base: EpisodeData, values: Any) -> EpisodeData:
         """An array that is handed back under its own key stays the stored column, whose bytes can be copied."""
-        flat = given.flattened(values)
+        flat = arrays.flattened(values)
         same = {key: self._stored.columns[key] for key, array in self._arrays.items() if flat.get(key) is array}
-        changed = given.updated(base.with_columns(same), {key: v for key, v in flat.items() if key not in same})
+        changed = arrays.updated(base.with_columns(same), {key: v for key, v in flat.items() if key not in same})
         in_order = {key: changed.columns[key] for key in (*base.columns, *flat) if key in changed.columns}
-        return given.with_ending(replace(changed, columns=in_order), self._stored, self._schema)
+        return arrays.with_ending(replace(changed, columns=in_order), self._stored, self._schema)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # Mapping's would compare arrays, and raise.
 
@@ -110,12 +126,25 @@ class Episode(Mapping[str, np.ndarray]):
         return html_table(self._title(), ("field", "array", "role"), self._fields())
 
 
+def _steps_of(episode: EpisodeData, schema: Schema, steps: slice) -> EpisodeData:
+    """As --trim and --stride give them: with the observation after the last, where the alignment has one."""
+    extra = schema.alignment.extra_rows
+    chosen = range(max(0, len(episode) - extra))[steps]
+    if chosen.step < 0:
+        raise ValueError("An episode cannot run backwards. Reverse a field instead: episode[name][::-1].")
+    if not chosen:
+        return episode.with_columns({key: column[:0] for key, column in episode.columns.items()})
+    episode = cut_segment(schema, chosen.start, chosen.stop + extra, episode)
+    return episode if chosen.step == 1 else keep_steps(schema, partial(np.arange, 0, step=chosen.step), episode)
+
+
 def _read_only(values: Any) -> Any:
     """Readers share their buffers, and a change made in place would be lost or reach another episode."""
     if isinstance(values, str | np.generic):
         return values
     array = (values.read_on(_cores()) if isinstance(values, EncodedFrames) else np.asarray(values)).view()
     array.flags.writeable = False
+    remember_frames(array, values)
     return array
 
 
@@ -130,3 +159,19 @@ _machine_cores = cache(default_workers)
 
 def _outline(column: Column) -> str:
     return f"{dtype_name(column.dtype)}[{','.join(map(str, column.shape))}]"
+
+
+def html_table(title: str, header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    def row(tag: str, cells: Iterable[object]) -> str:
+        texts = (_text("" if cell is None else str(cell)) for cell in cells)
+        return "<tr>" + "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts) + "</tr>"
+
+    table = (
+        f"<table><thead>{row('th', header)}</thead><tbody>{''.join(row('td', cells) for cells in rows)}</tbody></table>"
+    )
+    # The classes keep MathJax from typesetting a name with dollar signs.
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{_text(title)}</p>{table}</div>'
+
+
+def _text(text: str) -> str:
+    return escape(text.encode(errors="backslashreplace").decode())

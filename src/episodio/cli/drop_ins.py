@@ -6,16 +6,19 @@ from typing import Any
 
 from episodio.cli import flags
 from episodio.cli.output import show, show_conversion
-from episodio.model.options import ReadOptions, RunOptions
+from episodio.options.base import declared
+from episodio.options.formats import BoundaryOptions
+from episodio.options.io import RunOptions, WorkerOptions
 from episodio.storage.files import locate
+
+NAMES = ("npz-to-hdf5", "npz-to-zarr", "preprocess-bair", "trajectory-info", "reshard-rlds")
 
 
 def add_commands(commands: Any) -> None:
     def command(name: str, run: Callable[..., None], summary: str, example: str, *worker_aliases: str) -> Any:
         parser = flags.add_command(commands, name, run, summary, example)
-        running = flags.add_running_flags(parser, *worker_aliases)
-        running.add_argument("--overwrite", action="store_true", help=_OVERWRITE.get(name, _OVERWRITE[""]))
-        flags.add_skip_flag(running)
+        parser.add_argument("--overwrite", action="store_true", help=_OVERWRITE.get(name, _OVERWRITE[""]))
+        flags.add_options(parser, RunOptions, only=[*declared(WorkerOptions), "skip_bad"], workers=worker_aliases)
         return parser
 
     folder = {"required": True, "type": locate, "metavar": "DIR"}
@@ -50,7 +53,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "files", nargs="*", type=locate, default=[], metavar="FILE", help="default: those in ~/data/d4rl"
     )
-    flags.add_boundary_flags(parser)
+    flags.add_options(parser, BoundaryOptions, only=["boundaries", "max_steps"])
 
     parser = command(
         "reshard-rlds", _reshard_rlds, "join and reshard RLDS datasets", "--rlds_dirs logs --output_rlds all"
@@ -88,7 +91,7 @@ def _preprocess_bair(input_path: Path, save_path: Path, save_gif: bool, pixel_dt
 def _trajectory_info(files: list[Path], **options: Any) -> None:
     from episodio.presets.trajectory_info import trajectory_infos
 
-    for info in trajectory_infos(files, ReadOptions.among(options), RunOptions.among(options)):
+    for info in trajectory_infos(files, BoundaryOptions.among(options), RunOptions.among(options)):
         show(
             f"{info.output}: {info.episodes} episodes, {info.transitions} transitions, "
             f"mean length {info.transitions / info.episodes:.2f}, mean return {info.mean_return:.2f}"

@@ -1,20 +1,23 @@
 """Flags that several commands share. One that is not given is left out, so that defaults live in the options alone."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from episodio.model.options import BOUNDARY_RULES, CHANNEL_ORDERS, ENGINES, LAST_ROW_RULES
+from episodio.formats.registry import read_options
+from episodio.options.base import OptionGroup, declared, flag_of
+from episodio.options.io import WorkerOptions
+from episodio.options.selection import Selection
 
-SEVERAL = {"action": "extend", "nargs": "+"}
 
-
-def add_command(commands: Any, name: str, run: Callable[..., int | None], summary: str, *examples: str) -> Any:
-    """`run` gets the flags as keyword arguments."""
+def add_command(
+    commands: Any, name: str, run: Callable[..., int | None], summary: str, *examples: str, opening: str = ""
+) -> Any:
+    """`run` gets the flags as keyword arguments. `opening` comes before the list of them."""
     parser = commands.add_parser(
         name,
         help=summary,
-        description=summary[0].upper() + summary[1:] + ".",
+        description=summary[0].upper() + summary[1:] + "." + opening,
         epilog="examples:" + "".join(f"\n  episodio {name} {example}".rstrip() for example in examples),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
@@ -27,46 +30,26 @@ def add_source(parser: Any) -> None:
     parser.add_argument("source", metavar="SRC", help="a dataset, or a folder above one")
 
 
-def add_boundary_flags(group: Any) -> None:
-    group.add_argument("--boundaries", choices=BOUNDARY_RULES, help="which D4RL flags end an episode (default: auto)")
-    group.add_argument("--max-steps", type=int, metavar="N", help="split episodes that are longer")
-
-
-def add_reading_flags(parser: Any) -> None:
-    group = parser.add_argument_group("reading")
-    group.add_argument("--from", dest="source_format", metavar="FORMAT", help="the source's format (default: detected)")
-    add_boundary_flags(group)
-    group.add_argument("--last-row", choices=LAST_ROW_RULES, help="whether an RLDS episode's last action is real")
-    group.add_argument("--jpeg-order", choices=CHANNEL_ORDERS, help="the colour order inside an ALOHA source's JPEGs")
-
-
-def add_selection_flags(parser: Any) -> Any:
-    group = parser.add_argument_group("choosing episodes")
-    group.add_argument("--episodes", action="append", metavar="LIST", help="by number, such as 0:10,15")
-    group.add_argument("--where", metavar="TEST", help='by the index, such as "return > 100 and length < 500"')
-    group.add_argument("--top", metavar="SHARE", help="the best by return, such as 10%% or 50")
-    return group
-
-
-def add_running_flags(parser: Any, *worker_aliases: str) -> Any:
-    group = parser.add_argument_group("running")
-    group.add_argument("--workers", *worker_aliases, type=int, metavar="N", help="default: one a core")
-    group.add_argument("--engine", choices=ENGINES, help="what runs the tasks (default: local)")
-    group.add_argument("--address", help="the Ray cluster to join")
-    group.add_argument(
-        "--limit", dest="limits", action="append", metavar="NAME=N", help="change a limit on input sizes"
-    )
-    add_quiet_flag(group)
-    return group
-
-
-def add_skip_flag(parser: Any) -> None:
-    parser.add_argument("--skip-bad", action="store_true", help="leave out damaged episodes, and list them")
-
-
-def add_quiet_flag(parser: Any) -> None:
-    parser.add_argument("-q", "--quiet", dest="progress", action="store_false", help="say only warnings and losses")
-
-
 def add_json_flag(parser: Any) -> None:
     parser.add_argument("--json", dest="as_json", action="store_true", default=False, help="print JSON")
+
+
+def add_options(parser: Any, *groups: type[OptionGroup], only: Collection[str] = (), **aliases: Sequence[str]) -> None:
+    """A flag for each option of the groups, under its group's title."""
+    sections, added = {title: parser.add_argument_group(title) for title in {group.title: 0 for group in groups}}, set()
+    for group in groups:
+        for name, option in declared(group).items():
+            if option.help and name not in added and (name in only or not only):
+                added.add(name)
+                settings = {**option.value.as_flag, **({"metavar": option.metavar} if option.metavar else {})}
+                flags = *(option.flags or [flag_of(name)]), *aliases.get(name, ())
+                sections[group.title].add_argument(*flags, dest=name, help=option.help, **settings)
+    if "workers" in added:
+        text = "change a limit on input sizes"
+        sections[WorkerOptions.title].add_argument(
+            "--limit", dest="limits", action="append", metavar="NAME=N", help=text
+        )
+
+
+def add_inspecting_flags(parser: Any, chooses: bool = True) -> None:
+    add_options(parser, *([Selection] if chooses else []), *read_options(), WorkerOptions)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from episodio.engine.progress import printable
-from episodio.engine.wording import counted
+from episodio.model.errors import counted
 
 if TYPE_CHECKING:
-    from episodio.engine.outcome import Conversion
+    from episodio.engine.result import Conversion
 
 
 def show(text: str) -> None:

@@ -64,7 +64,3 @@ def raw_decompress(data: bytes, size: int) -> bytearray:
 def raw_prefix(data: bytes, size: int) -> bytes:
     """The first bytes of a stream of which `data` may be only the start."""
     return isal_zlib.decompressobj(-15).decompress(data, size)
-
-
-def crc32(data: Any) -> int:
-    return isal_zlib.crc32(data)

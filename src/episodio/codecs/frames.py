@@ -1,4 +1,4 @@
-"""A column of encoded pictures."""
+"""A column of encoded images."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,7 @@ import numpy as np
 
 from episodio.codecs import images
 from episodio.model.columns import Column, LazyColumn
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, parsing
 from episodio.model.limits import require_within
 from episodio.model.schema import Field
 
@@ -17,13 +17,13 @@ _WORTH_A_THREAD = 1 << 20  # Decoded bytes.
 
 
 class EncodedFrames(LazyColumn):
-    """One picture file a step. Only the chosen steps are decoded, and a writer may copy the bytes instead."""
+    """One image file a step. Only the chosen steps are decoded, and a writer may copy the bytes instead."""
 
     is_ordinary = True  # Any decoder gives the right pixels, but for `swapped`.
 
     def __init__(self, load: Callable[[], Sequence[bytes]], length: int, spec: Field) -> None:
         super().__init__(length, spec.fixed_shape, spec.dtype)
-        self._load, self.swapped = cache(load), spec.swapped
+        self._load, self.spec, self.swapped = cache(load), spec, spec.swapped
         self._channels = spec.channels
 
     @classmethod
@@ -35,9 +35,9 @@ class EncodedFrames(LazyColumn):
         pixels = images.decode(payload, self._channels, self.swapped)
         return pixels[..., 0] if len(self.row_shape) == 2 else pixels
 
-    def pictures(self) -> Iterator[np.ndarray]:
+    def frames(self) -> Iterator[np.ndarray]:
         """Each frame at whatever size it has."""
-        with blame(self.where):
+        with parsing(self.where):
             stored = self._load()
             for row in self.rows.tolist():
                 pixels = self.decode(stored[row])
@@ -47,12 +47,12 @@ class EncodedFrames(LazyColumn):
 
     def payloads(self) -> list[bytes]:
         """The stored files, checked as far as their headers and end markers go."""
-        with blame(self.where):
+        with parsing(self.where):
             stored = self._load()
             chosen = [stored[row] for row in self.rows.tolist()]
             for row, payload in zip(self.rows.tolist(), chosen, strict=True):
                 images.require_whole(payload)
-                self._require_size(row, images.picture_size(payload))
+                self._require_size(row, images.image_size(payload))
         return chosen
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
@@ -64,7 +64,7 @@ class EncodedFrames(LazyColumn):
         parts = min(threads, len(self), frames.nbytes // _WORTH_A_THREAD)
         if parts < 2:
             return np.asarray(self)
-        with blame(self.where):
+        with parsing(self.where):
             self._load()
             with ThreadPoolExecutor(parts) as pool:
                 shares = [slice(first, None, parts) for first in range(parts)]
@@ -72,7 +72,7 @@ class EncodedFrames(LazyColumn):
         return frames
 
     def _fill(self, frames: np.ndarray) -> np.ndarray:
-        for position, pixels in enumerate(self.pictures()):
+        for position, pixels in enumerate(self.frames()):
             self._require_size(self.rows[position], pixels.shape[:2])
             frames[position] = pixels
         return frames
@@ -83,17 +83,17 @@ class EncodedFrames(LazyColumn):
             raise DataError(f"frame {row} is {found}, but the dataset's are {expected}. Use --resize.")
 
 
-def pictures(column: Column) -> Iterator[np.ndarray]:
-    return column.pictures() if isinstance(column, EncodedFrames) else iter(column)
+def decoded_frames(column: Column) -> Iterator[np.ndarray]:
+    return column.frames() if isinstance(column, EncodedFrames) else iter(column)
 
 
 def can_copy(spec: Field) -> bool:
-    """Whether the field's bytes are ordinary picture files, right in any decoder."""
+    """Whether the field's bytes are ordinary image files, right in any decoder."""
     return spec.encoding in ("jpeg", "png") and not spec.swapped and spec.dtype in ("uint8", "uint16")
 
 
 def as_files(column: Column, codec: str) -> list[bytes]:
-    """One picture file a step: the stored bytes where they are ordinary ones, else encoded with `codec`."""
+    """One image file a step: the stored bytes where they are ordinary ones, else encoded with `codec`."""
     if isinstance(column, EncodedFrames) and column.is_ordinary and not column.swapped:
         payloads = column.payloads()
         if all(images.sniff(payload) in ("jpeg", "png") for payload in payloads):
@@ -101,7 +101,7 @@ def as_files(column: Column, codec: str) -> list[bytes]:
     return [images.encode(frame, codec) for frame in column]
 
 
-def picture_field(payload: bytes, swapped: bool = False) -> Field:
+def encoded_field(payload: bytes, swapped: bool = False) -> Field:
     """Of a camera whose first frame is this file."""
     codec, pixels = images.sniff(payload), images.decode(payload)
     shape = pixels.shape[:2] if pixels.shape[2] == 1 else pixels.shape

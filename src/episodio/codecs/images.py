@@ -1,4 +1,4 @@
-"""Single pictures. Arrays are RGB or RGBA, channels last."""
+"""Single images. Arrays are RGB or RGBA, channels last."""
 
 import io
 import struct
@@ -23,7 +23,7 @@ def opencv() -> Any:
     import cv2
 
     cv2.setNumThreads(1)  # The pipeline's workers already fill the cores.
-    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+    getattr(cv2.utils, "logging", cv2).setLogLevel(0)  # Silent. OpenCV 4.11 has the function at its top.
     return cv2
 
 
@@ -39,10 +39,10 @@ def sniff(payload: bytes) -> str:
     for signature, codec in _SIGNATURES.items():
         if payload.startswith(signature):
             return codec
-    raise DataError("a frame is not a JPEG, PNG, TIFF or EXR picture. Repair the episode or --drop the field.")
+    raise DataError("a frame is not a JPEG, PNG, TIFF or EXR image. Repair the episode or --drop the field.")
 
 
-def picture_size(payload: bytes) -> tuple[int, int]:
+def image_size(payload: bytes) -> tuple[int, int]:
     """Height and width, from the header alone."""
     codec = sniff(payload)
     if codec == "png":
@@ -50,17 +50,29 @@ def picture_size(payload: bytes) -> tuple[int, int]:
     elif codec == "exr":
         left, top, right, bottom = struct.unpack_from("<4i", payload, payload.index(_EXR_WINDOW) + len(_EXR_WINDOW))
         width, height = right - left + 1, bottom - top + 1
+    elif codec == "jpeg" and (size := _ordinary_jpeg_size(payload)):
+        height, width = size
     else:
         from PIL import Image
 
-        with Image.open(io.BytesIO(payload), formats=("JPEG", "TIFF")) as picture:
-            width, height = picture.size
+        with Image.open(io.BytesIO(payload), formats=("JPEG", "TIFF")) as image:
+            width, height = image.size
     require_within("pixels", height * width)
     return height, width
 
 
+def _ordinary_jpeg_size(payload: bytes) -> tuple[int, int] | None:
+    """Pillow takes longer over a header than copying the frame does, but knows rarer kinds of JPEG."""
+    import simplejpeg
+
+    try:
+        return simplejpeg.decode_jpeg_header(payload, strict=False)[:2]
+    except (ValueError, KeyError):
+        return None
+
+
 def require_whole(payload: bytes) -> str:
-    """The picture's codec. Decoders paint the rest of a cut-off JPEG grey, so look for its end marker."""
+    """The image's codec. Decoders paint the rest of a cut-off JPEG grey, so look for its end marker."""
     codec = sniff(payload)
     if codec == "jpeg" and not payload.endswith(_JPEG_END) and payload.rfind(_JPEG_END) < payload.rfind(_JPEG_SCAN):
         raise DataError("a JPEG frame is cut short. Restore the file from a good copy.")
@@ -74,7 +86,7 @@ def decode(payload: bytes, channels: int | None = None, swapped: bool = False) -
     codec = require_whole(payload)
     if codec == "jpeg":
         return _decode_jpeg(payload, channels or 3, swapped)
-    picture_size(payload)  # Refuses one that is over the limit.
+    image_size(payload)  # Refuses one that is over the limit.
     if codec == "exr":
         return _decode_exr(payload)
     cv2 = opencv()

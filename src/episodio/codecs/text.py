@@ -33,3 +33,10 @@ def normalised(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind in "OSUT":
         return objects([to_text(value) for value in values.flat]).reshape(values.shape)
     return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+
+
+def as_json(value: Any) -> Any:
+    """For json.dumps, as its `default`."""
+    if isinstance(value, bytes):
+        return to_text(value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)

@@ -1,13 +1,13 @@
 """Arrow arrays as NumPy ones, and back."""
 
-import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from episodio.model.columns import objects
-from episodio.model.errors import DataError
+from episodio.model.errors import Code, DataError
 from episodio.model.schema import TEXT
 
 
@@ -52,8 +52,50 @@ def to_numpy(array: Any) -> np.ndarray:
     return (objects(array.to_pylist()) if is_text else array.to_numpy(zero_copy_only=False)).reshape(shape)
 
 
-def json_texts(values: Sequence[Any]) -> np.ndarray:
-    return objects([json.dumps(value, ensure_ascii=False, default=str) for value in values])
+def _bare(kind: Any) -> Any:
+    """The type whose Python values lose nothing: without extensions and dictionaries, and nanoseconds as integers."""
+    import pyarrow as pa
+
+    kind = getattr(kind, "storage_type", kind)
+    if pa.types.is_dictionary(kind):
+        return _bare(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_bare(field.type)) for field in kind])
+    if _is_list(kind):
+        item = kind.value_field.with_type(_bare(kind.value_type))
+        return pa.large_list(item) if pa.types.is_large_list(kind) else pa.list_(item, getattr(kind, "list_size", -1))
+    return pa.int64() if getattr(kind, "unit", "") == "ns" else kind
+
+
+def to_objects(array: Any) -> np.ndarray:
+    """A Python value for each row, from which `from_objects` makes the same array."""
+    bare = _bare(array.type)
+    return objects((array if bare == array.type else array.cast(bare)).to_pylist())
+
+
+def from_objects(values: Sequence[Any], kind: Any) -> Any:
+    import pyarrow as pa
+
+    try:
+        array = pa.array(list(values), _bare(kind))
+        return array if array.type == kind else array.cast(kind)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise DataError(f"a value is not {kind} ({error}). Leave the field out with --drop.", code=Code.UNFIT) from None
+
+
+def common_type(kinds: Sequence[Any]) -> Any:
+    """The type that holds the values of all, if there is one. A file whose cells are all empty has a type of nulls."""
+    import pyarrow as pa
+
+    if any(kind is None for kind in kinds):
+        return None
+    kinds = [kind.value_type if pa.types.is_dictionary(kind) else kind for kind in kinds]
+    if all(kind == kinds[0] for kind in kinds):
+        return kinds[0]
+    for tried in (kinds, map(_bare, kinds)):
+        with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+            return pa.unify_schemas([pa.schema({"": kind}) for kind in tried], promote_options="permissive")[0].type
+    return None
 
 
 def to_arrow(values: np.ndarray, is_fixed: bool = True) -> Any:

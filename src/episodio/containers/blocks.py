@@ -9,7 +9,7 @@ import numpy as np
 
 from episodio.model.columns import LazyColumn, as_run, pick
 from episodio.model.limits import limit, require_within
-from episodio.storage.handles import Recent
+from episodio.storage.cache import LruCache
 
 _BLOCK_BYTES = 1 << 18  # Each task reads whole blocks at its two ends, so larger ones slow small tasks.
 _CACHE_BYTES = 16 << 20
@@ -27,7 +27,7 @@ class BlockedArray:
         require_within("array", min(chunk_rows, shape[0]) * (chunk_bytes // chunk_rows))
         chunks = max(1, _BLOCK_BYTES // chunk_bytes)
         self.block_rows = chunk_rows * chunks
-        self._blocks = Recent(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
+        self._blocks = LruCache(max(2, _CACHE_BYTES // (chunk_bytes * chunks)))
         self._most_steps = limit("steps")  # Looked up once, and not for each short episode.
         self._latest = (-1, np.empty(0))  # Short episodes ask for one block many times running.
 

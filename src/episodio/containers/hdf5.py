@@ -1,7 +1,9 @@
-"""Reading HDF5 files, through h5py."""
+"""Reading HDF5 files, through h5py: datasets as columns, and attributes as values."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,18 @@ import numpy as np
 
 from episodio.codecs.text import normalised
 from episodio.containers.blocks import BlockedArray
-from episodio.model.errors import DataError, blame
+from episodio.model.columns import Column, Deferred, objects
+from episodio.model.errors import DataError, field_error, parsing
+from episodio.model.inventory import Item, items
 from episodio.model.limits import require_within
-from episodio.model.schema import Field, array_dtype, dtype_name
+from episodio.model.schema import OPAQUE, Field, array_dtype, dtype_name
+from episodio.storage.backends import storage_of
+from episodio.storage.errors import parsing_file
 from episodio.storage.files import has_suffix, leading_bytes, open_file
-from episodio.storage.placeholders import blame_file
-from episodio.storage.remote import is_remote
 
 SUFFIXES = (".hdf5", ".h5")
 _MOST_ALIASES = 8  # Names for one group.
+_SMALL_BYTES = 1 << 18
 
 
 def is_hdf5(path: Path) -> bool:
@@ -29,8 +34,8 @@ def open_hdf5(path: Path) -> Any:
     """For reading. No name looked up in it, or in its groups, can lead outside the file's folder."""
     from episodio.containers.hdf5_confined import ConfinedFile
 
-    with blame_file(path):
-        return ConfinedFile(open_file(path) if is_remote(path) else path, path, open_hdf5)
+    with parsing_file(path):
+        return ConfinedFile(path if storage_of(path).has_cheap_reads else open_file(path), path, open_hdf5)
 
 
 def is_group(node: Any) -> bool:
@@ -40,29 +45,31 @@ def is_group(node: Any) -> bool:
 def has_datasets(path: Path, *names: str) -> bool:
     if not is_hdf5(path):
         return False
-    with open_hdf5(path) as file, blame(path):
+    with open_hdf5(path) as file, parsing(path):
         return all(name in file and not is_group(file[name]) for name in names)
 
 
-def member(group: Any, name: str) -> Any:
-    if name not in group:
-        raise DataError(f"it has no {name}. Restore the file from a good copy.")
-    return group[name]
+def datasets(group: Any, left: list[Item] | None = None) -> Iterator[tuple[str, Any]]:
+    """Every dataset below a group, under its slash-joined name. `left` gains the attributes met on the way."""
+    return _datasets(group, "", Counter(), left)
 
 
-def datasets(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dataset below a group, under its slash-joined name."""
-    return _datasets(group, prefix, Counter())
+def attribute_items(node: Any, name: str = "") -> list[Item]:
+    from h5py import h5a
+
+    return items("attribute", (f"{name}@{key}" for key in node.attrs)) if h5a.get_num_attrs(node.id) else []
 
 
-def _datasets(group: Any, prefix: str, visits: Counter[Any]) -> Iterator[tuple[str, Any]]:
+def _datasets(group: Any, prefix: str, visits: Counter[Any], left: list[Item] | None) -> Iterator[tuple[str, Any]]:
     for name in group:
         node = group[name]
+        if left is not None:
+            left += attribute_items(node, prefix + name)
         if is_group(node):
             visits[node.id] += 1
             if visits[node.id] > _MOST_ALIASES:
                 raise DataError(f"links lead to the group {name} over and over. Make the file again.")
-            yield from _datasets(node, f"{prefix}{name}/", visits)
+            yield from _datasets(node, f"{prefix}{name}/", visits, left)
         elif hasattr(node, "shape"):  # Not a named type.
             yield prefix + name, node
 
@@ -74,22 +81,22 @@ def whole(dataset: Any) -> Any:
 
 def field_of(dataset: Any) -> Field:
     """What one row holds."""
-    if dataset.dtype.kind == "V":
-        raise DataError(f"field {dataset.name.lstrip('/')} holds compound values. Save each member as a dataset.")
+    if dataset.dtype.kind == "V":  # Compound values.
+        return Field(OPAQUE)
     return Field(dtype_name(dataset.dtype), dataset.shape[1:])
 
 
 def blocked(dataset: Any, is_dense: bool = False) -> BlockedArray:
     """`is_dense`: the format's writers store every chunk, so an absent one is damage and not fill values."""
-    chunks = dataset.chunks
+    chunks, spec = dataset.chunks, field_of(dataset)
 
     def read(start: int, stop: int) -> np.ndarray:
         values = dataset[start:stop]
         if is_dense and chunks and values.dtype.kind in "biuf":
             _require_chunks(dataset, start, values)
-        return normalised(values)
+        return objects([row.tobytes() for row in values]) if spec.dtype == OPAQUE else normalised(values)
 
-    return BlockedArray(read, dataset.shape, array_dtype(dtype_name(dataset.dtype)), chunks[0] if chunks else 1)
+    return BlockedArray(read, (len(dataset), *spec.fixed_shape), array_dtype(spec.dtype), chunks[0] if chunks else 1)
 
 
 def _require_chunks(dataset: Any, start: int, values: np.ndarray) -> None:
@@ -105,3 +112,68 @@ def _require_chunks(dataset: Any, start: int, values: np.ndarray) -> None:
                     f"the chunk at row {corner[0]} is lost or was never written. Restore the file from a good copy."
                 )
                 raise DataError(problem) from None
+
+
+def column_of(key: str, dataset: Any) -> Column:
+    shape, dtype = dataset.shape, dataset.dtype
+    if not shape:
+        raise field_error(key, "is a single value, where a row for each step is expected.")
+    require_within("steps", shape[0])
+    is_plain = dtype.kind in "biuf" and dtype.isnative and not hasattr(dataset, "missing_filter")
+    if is_plain and 0 < prod(shape) * dtype.itemsize <= _SMALL_BYTES:
+        return Deferred(partial(_read_small, dataset.id, shape, dtype), shape, dtype)
+    return blocked(dataset).column()
+
+
+def _read_small(identifier: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """h5py's slicing costs far more than the reading of a short episode's array."""
+    from h5py import h5s
+
+    values = np.empty(shape, dtype)
+    identifier.read(h5s.ALL, h5s.ALL, values)
+    return values
+
+
+def value_of(dataset: Any) -> Any:
+    return as_value(whole(dataset))
+
+
+def as_value(stored: Any) -> Any:
+    return normalised(np.array(stored, object) if isinstance(stored, str | bytes) else np.asarray(stored))[()]
+
+
+def attributes_of(node: Any, skipped: Collection[str] = ()) -> dict[str, Any]:
+    """An attribute with no data space, as None is sometimes saved, counts as absent."""
+    attributes = node.attrs
+    found = {key: attributes[key] for key in attributes if key not in skipped}
+    return {key: as_value(value) for key, value in found.items() if type(value).__name__ != "Empty"}
+
+
+class StoredFiles(Sequence[bytes]):
+    """A dataset with an image file in each row, perhaps padded with zeros, read a row at a time."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, row: Any) -> Any:
+        stored = self._dataset[row]
+        payload = stored if isinstance(stored, bytes) else stored.astype(np.uint8, copy=False).tobytes()
+        return payload.rstrip(b"\0") if payload.startswith(b"\xff\xd8") else payload
+
+
+def contents(
+    group: Any, skipped: Collection[str] = (), left: list[Item] | None = None
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The datasets that have rows; and as values, the attributes and the other datasets."""
+    series, values = {}, attributes_of(group, skipped)
+    for key, dataset in datasets(group, left):
+        if dataset.shape:
+            series[key] = dataset
+        elif dataset.shape is None:
+            (left if left is not None else []).append(Item("node", key))
+        else:
+            values[key] = value_of(dataset)
+    return series, values

@@ -5,15 +5,19 @@ is read and not the size of the file.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import h5py
 
-from episodio.model.errors import DataError
+from episodio.containers.hdf5 import is_hdf5, open_hdf5
+from episodio.model.errors import DataError, UsageError, catch_data_error, field_error, parsing
 from episodio.model.limits import require_within
-from episodio.storage.files import inside
+from episodio.storage.files import entries, has_suffix, inside
 
 _MOST_LINKS = 16  # In resolving one name, as in HDF5 itself.
 
@@ -106,14 +110,75 @@ def _contained(dataset: Any) -> Any:
     creation = dataset.id.get_create_plist()
     layout = creation.get_layout()
     if layout == h5py.h5d.VIRTUAL or creation.get_external_count():
-        raise DataError(
-            f"field {dataset.name.lstrip('/')} keeps its values in other files, which may lie outside the dataset's "
-            "folder. Save it as an ordinary dataset."
+        raise field_error(
+            dataset.name.lstrip("/"),
+            "keeps its values in other files, which may lie outside the dataset's "
+            "folder. Save it as an ordinary dataset.",
         )
     if layout == h5py.h5d.CHUNKED:
         require_within("array", prod(creation.get_chunk()) * dataset.id.get_type().get_size())
+        for number, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
+            if not _has_filter(number):
+                dataset = _Undecodable(dataset.id, readonly=True)
+                dataset.missing_filter = f"{number} {_shown(name)}".strip()
     return dataset
+
+
+def _has_filter(number: int) -> bool:
+    if not h5py.h5z.filter_avail(number):
+        with suppress(ModuleNotFoundError):
+            import_module("hdf5plugin")  # Which registers its filters.
+    return h5py.h5z.filter_avail(number)
+
+
+class _Undecodable(h5py.Dataset):  # type: ignore[misc]
+    """It fails only when it is read, so that the other fields can still be had."""
+
+    missing_filter: str
+
+    def __getitem__(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            f"{self.file.filename}: field {self.name.lstrip('/')} needs the HDF5 filter {self.missing_filter}. "
+            "Install episodio[hdf5], which has the usual ones, or set HDF5_PLUGIN_PATH, or --drop the field."
+        )
 
 
 def _shown(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
+
+
+def linked_files(files: list[Path]) -> list[Path]:
+    """Those that exist and are not among `files`, through any number of links."""
+    known, pending, found = set(files), list(files), []
+
+    @cache
+    def holds_others(folder: Path) -> bool:
+        """Links stay within the folder, so where it holds nothing else, no file needs opening."""
+        beside, folders = entries(folder, hidden=True)
+        return bool(folders) or any(file not in known and not has_suffix(file, ".json", ".mp4") for file in beside)
+
+    while pending:
+        file = pending.pop()
+        for target in _targets(file) if holds_others(file.parent) and is_hdf5(file) else ():
+            if target not in known and target.is_file():
+                known.add(target)
+                pending.append(target)
+                found.append(target)
+    return found
+
+
+def _targets(path: Path) -> list[Path]:
+    """Damage, and a link that leaves the folder, are reported by whatever reads them."""
+    names, targets = [], []
+
+    def note(name: bytes, link: Any) -> None:
+        if link.type == h5py.h5l.TYPE_EXTERNAL:
+            names.append(name)
+
+    with catch_data_error(), open_hdf5(path) as file, parsing(path):
+        with catch_data_error(), parsing(path):
+            file.id.links.visit(note, info=True)
+        for name in names:
+            with catch_data_error():
+                targets.append(inside(path.parent, file.id.links.get_val(name)[0].decode(errors="surrogateescape")))
+    return targets

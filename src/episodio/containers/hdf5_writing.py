@@ -14,7 +14,7 @@ import numpy as np
 from episodio.codecs import deflate
 from episodio.codecs.text import to_bytes
 from episodio.model.columns import objects
-from episodio.model.errors import DataError
+from episodio.model.errors import field_error
 from episodio.model.schema import TEXT, Field
 
 _STRIP_BYTES = 2048
@@ -50,7 +50,7 @@ def create_hdf5(path: Path, is_checksummed: bool = False) -> Iterator[Any]:
 class Tiling:
     """How a field is cut into gzip chunks, which workers compress and write_direct_chunk copies in.
 
-    Pictures are cut into strips, narrow enough that the same strip of the last few frames lies within deflate's
+    Images are cut into strips, narrow enough that the same strip of the last few frames lies within deflate's
     32 kB window. The fast compression levels then do as well as the slow ones do on whole frames.
     """
 
@@ -89,7 +89,7 @@ def storable(key: str, values: np.ndarray) -> np.ndarray:
         return values
     encoded = [text if isinstance(text, bytes) else to_bytes(text) for text in values.flat]
     if any(b"\0" in text for text in encoded):
-        raise DataError(f"field {key} has text with a NUL in it, which HDF5 cannot hold. Leave it out with --drop.")
+        raise field_error(key, "has text with a NUL in it, which HDF5 cannot hold. Leave it out with --drop.")
     return objects(encoded).reshape(values.shape).astype(_text_dtype())
 
 

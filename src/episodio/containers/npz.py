@@ -6,19 +6,19 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from math import prod
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 
 from episodio.codecs.text import normalised
 from episodio.containers import pickled_arrays, zip_archive
-from episodio.model.columns import Column, Deferred, windows
-from episodio.model.errors import DataError, blame
+from episodio.model.columns import Column, Deferred, column_or_error, windows
+from episodio.model.errors import DataError, field_error, parsing
 from episodio.model.limits import require_within
 from episodio.model.schema import array_dtype, dtype_name
+from episodio.storage.errors import parsing_file
 from episodio.storage.files import open_file
-from episodio.storage.placeholders import blame_file
 
 
 class Header(NamedTuple):
@@ -35,10 +35,10 @@ class NpzFile:
         self.path = path
         self.headers: dict[str, Header] = {}
         self._members: dict[str, zipfile.ZipInfo] = {}
-        with blame_file(path), open_file(path) as file:
+        with parsing_file(path), open_file(path) as file:
             for member in zip_archive.directory(file):
                 key = member.filename.removesuffix(".npy")
-                with blame(f"{path}, field {key}"):
+                with parsing(path, field=key):
                     self.headers[key], self._members[key] = _read_header(file, member), member
 
     def __contains__(self, key: str) -> bool:
@@ -47,7 +47,7 @@ class NpzFile:
     def stored(self, key: str) -> np.ndarray:
         """The array as saved. An object array holds arrays, str or bytes."""
         header = self.headers[key]
-        with blame(f"{self.path}, field {key}"):
+        with parsing(self.path, field=key):
             content = zip_archive.read_member(self.path, self._members[key])
             if header.dtype.hasobject:
                 values = pickled_arrays.load(content, header.size)
@@ -60,8 +60,12 @@ class NpzFile:
 
     def array(self, key: str) -> np.ndarray:
         """Numbers or text."""
-        with blame(f"{self.path}, field {key}"):
+        with parsing(self.path, field=key):
             return normalised(self.stored(key))
+
+    def value(self, key: str) -> Any:
+        """A whole array or a scalar, as a value of the episode."""
+        return column_or_error(key, lambda: self.array(key)[()])
 
     def column(self, key: str) -> Deferred:
         header = self.headers[key]
@@ -106,5 +110,5 @@ def write_npz(path: Path, arrays: Mapping[str, Column]) -> None:
 
 def _unicode(key: str, texts: np.ndarray) -> np.ndarray:
     if any(text.endswith("\0") for text in texts.flat):
-        raise DataError(f"field {key} has text that ends in a NUL, which npz cannot hold. Leave it out with --drop.")
+        raise field_error(key, "has text that ends in a NUL, which npz cannot hold. Leave it out with --drop.")
     return texts.astype(str)

@@ -54,7 +54,8 @@ class _ArraysOnly(pickle.Unpickler):
 
 
 def _refusal(what: str) -> DataError:
-    return DataError(f"its pickle holds {what}, and only NumPy arrays are admitted. Save the field as plain arrays.")
+    advice = "Leave the field out with --drop, or save it as plain arrays"
+    return DataError(f"its pickle holds {what}, and only NumPy arrays are admitted. {advice}.")
 
 
 def load(content: bytes | bytearray, start: int = 0) -> np.ndarray:

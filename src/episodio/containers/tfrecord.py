@@ -1,17 +1,17 @@
 """TFRecord files: records framed by a length and two CRC-32C checksums."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from fastcrc import crc32
 
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, parsing
 from episodio.model.limits import require_within
+from episodio.storage.errors import placeholder_problem
 from episodio.storage.files import open_file
-from episodio.storage.placeholders import placeholder_problem
 
 HEADER, FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 FRAMING = HEADER.size + FOOTER.size
@@ -37,11 +37,11 @@ class Records(NamedTuple):
         if not self.damage or total <= self.total:
             return self
         sizes, repeats = np.diff(self.offsets), np.ones(self.total + 1, np.int64)
-        sound = np.delete(sizes, list(self.damage))
+        valid = np.delete(sizes, list(self.damage))
         *earlier, last = sorted(self.damage)
         spare = total - self.total
-        for position in earlier if len(sound) else ():
-            more = min(spare, max(0, round(sizes[position] / sound.mean()) - 1))
+        for position in earlier if len(valid) else ():
+            more = min(spare, max(0, round(sizes[position] / valid.mean()) - 1))
             repeats[position], spare = 1 + more, spare - more
         repeats[last] += spare
         firsts = (np.cumsum(repeats) - repeats).tolist()
@@ -50,16 +50,27 @@ class Records(NamedTuple):
 
 
 def masked_crc(data: bytes) -> int:
-    crc = crc32.iscsi(data)
+    return _masked(crc32.iscsi(data))
+
+
+def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def write_record(file: BinaryIO, payload: bytes) -> int:
     """Returns the bytes written."""
-    file.write(HEADER.pack(len(payload), masked_crc(struct.pack("<Q", len(payload)))))
-    file.write(payload)
-    file.write(FOOTER.pack(masked_crc(payload)))
-    return len(payload) + FRAMING
+    return write_blocks(file, len(payload), [payload])
+
+
+def write_blocks(file: BinaryIO, size: int, blocks: Iterable[bytes]) -> int:
+    """As `write_record`, for a payload of `size` bytes that comes in blocks."""
+    file.write(HEADER.pack(size, masked_crc(struct.pack("<Q", size))))
+    crc = 0
+    for block in blocks:
+        file.write(block)
+        crc = crc32.iscsi(block, crc)
+    file.write(FOOTER.pack(_masked(crc)))
+    return size + FRAMING
 
 
 def read_record(path: Path, offset: int) -> bytes:
@@ -81,7 +92,7 @@ def scan(path: Path, known: Sequence[int] = (0,), most: int | None = None) -> Re
     It stops at `most` records unless it has met damage, since positions then depend on the rest of the file.
     """
     offsets, damage = list(known), dict[int, str]()
-    with blame(path), open_file(path) as file:
+    with parsing(path), open_file(path) as file:
         end = file.seek(0, 2)
         while (start := offsets[-1]) < end and (damage or most is None or len(offsets) <= most):
             file.seek(start)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from episodio.codecs import images
+from episodio.containers.zarr3 import without_checksum
 from episodio.model.errors import DataError
 
 # Named one by one, because numcodecs also has codecs that unpickle.
@@ -34,21 +35,23 @@ def codec(config: dict[str, Any]) -> Any:
 def decode(config: dict[str, Any], data: Any, values: int, most: int) -> Any:
     """One stage for a chunk of so many values. Sizes that the data declares are held against `most` bytes first."""
     name = config["id"]
+    if name == "crc32c" and config.get("location", "end") == "end":  # numcodecs needs another package for it.
+        return without_checksum(data)
     if name == "zstd":
         return _decode_zstd(config, data, most)
     if name.startswith("imagecodecs_"):
-        return _decode_picture(config, data, most)
+        return _decode_image(config, data, most)
     if name in ("zlib", "gzip", "bz2", "lzma"):
         stream = _stream(config)
         content = stream.decompress(data, most + 1)
-        is_sound = stream.eof and len(content) <= most
+        is_valid = stream.eof and len(content) <= most
     elif name.startswith("vlen-"):
-        is_sound = int.from_bytes(bytes(data[:4]), "little") == values
+        is_valid = int.from_bytes(bytes(data[:4]), "little") == values
     else:
-        is_sound = _declared_size(name, data) <= most
+        is_valid = _declared_size(name, data) <= most
         if name == "blosc":
-            is_sound &= int.from_bytes(data[12:16], "little") == len(data) >= 16
-    if not is_sound:
+            is_valid &= int.from_bytes(data[12:16], "little") == len(data) >= 16
+    if not is_valid:
         raise DataError(_DAMAGED)
     return content if name in ("zlib", "gzip", "bz2", "lzma") else codec(config).decode(data)
 
@@ -69,8 +72,8 @@ def _decode_zstd(config: dict[str, Any], data: Any, most: int) -> Any:
     raise DataError(_DAMAGED)
 
 
-def _decode_picture(config: dict[str, Any], data: Any, most: int) -> Any:
-    """A picture that does not fit the given buffer is refused by its header. Pages left unused cost nothing."""
+def _decode_image(config: dict[str, Any], data: Any, most: int) -> Any:
+    """An image that does not fit the given buffer is refused by its header. Pages left unused cost nothing."""
     if config["id"] == "imagecodecs_jpeg2k":  # This one alone decodes before it looks at the buffer.
         at = bytes(data).index(_JPEG_2000_SIZES)
         right, bottom, left, top, channels = struct.unpack_from(">8x4I16xH", data, at)

@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 from typing import IO, BinaryIO
 
+from isal.isal_zlib import crc32
+
 from episodio.codecs import deflate
 from episodio.model.errors import DataError
 from episodio.model.limits import require_within
@@ -38,7 +40,7 @@ def read_member(path: Path, member: zipfile.ZipInfo) -> bytes | bytearray:
         _seek_data(file, member)
         stored = file.read(member.compress_size)
     content = deflate.raw_decompress(stored, member.file_size) if member.compress_type and member.file_size else stored
-    if (deflate.crc32(content) if member.file_size else 0) != member.CRC:
+    if (crc32(content) if member.file_size else 0) != member.CRC:
         raise DataError(f"{member.filename} fails its CRC check, so the file is damaged. Restore it from a good copy.")
     return content
 

@@ -5,21 +5,25 @@ import os
 import signal
 import threading
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from episodio.engine.tuning import tune_process
 from episodio.model.errors import DataError, UsageError
 from episodio.model.limits import limits_in_force
+from episodio.model.sharing import run_among
 
 Task: TypeAlias = Callable[[], Any]
 
 _PROCESS_RESTARTS, _RAY_RETRIES = 2, 5
 _RAY_STOP_SECONDS = 30  # A lost node never confirms that its tasks have stopped.
+WORKER_BYTES = 512 << 20
 
 
 class Pool(ABC):
@@ -48,7 +52,7 @@ class Threads(Pool):
         self._executor = ThreadPoolExecutor(count, thread_name_prefix="episodio")
 
     def submit(self, task: Task) -> Future:
-        return self._executor.submit(_outcome, task)
+        return self._executor.submit(run_among, self._executor, self._count, partial(_outcome, task))
 
     def stop(self, unfinished: Collection[Future]) -> None:
         self._executor.shutdown(cancel_futures=True)
@@ -62,6 +66,8 @@ class Processes(Pool):
 
         super().__init__(count)
         self._restarts = restarts
+        # loky replaces a worker that a large shard has made grow, which suits us, and calls that a leak.
+        warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
         self._executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, initargs=(os.getpid(),))
 
     def submit(self, task: Task) -> Future:
@@ -95,7 +101,7 @@ class Cluster(Pool):
     def __init__(self, count: int | None, address: str | None) -> None:
         super().__init__(count or 0)
         self._ray = _join_ray(address)
-        self._remote = self._ray.remote(max_retries=_RAY_RETRIES)(_call)
+        self._remote = self._ray.remote(name="episodio", max_retries=_RAY_RETRIES)(lambda task: task())
         self._references: dict[Future, Any] = {}
 
     def count(self) -> int:
@@ -128,7 +134,7 @@ def _outcome(task: Task) -> tuple[Any, Exception | None]:
     """An error is returned, so that it arrives as itself and not in an executor's wrapping."""
     try:
         return task(), None
-    except (DataError, UsageError, OSError, MemoryError) as error:
+    except (DataError, UsageError, OSError, MemoryError, ImportError) as error:
         return None, error
 
 
@@ -143,10 +149,6 @@ def _outcome_in(folder: str, limits: dict[str, str], task: Task) -> tuple[Any, E
     if limits_in_force() != limits:
         os.environ.update(limits)
     return _outcome(task)
-
-
-def _call(task: Task) -> Any:
-    return task()
 
 
 @contextmanager
@@ -196,3 +198,39 @@ def _join_ray(address: str | None) -> Any:
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise UsageError(f"Cannot join Ray at {address}: {error} Check --address.") from None
     return ray
+
+
+def default_workers(root: Path = Path("/")) -> int:
+    """One a core, within CPU affinity and the cgroup's quota, and at most one for each 512 MB of free memory."""
+    from loky import cpu_count
+
+    return max(1, min(cpu_count(), min(_free_memory(root)) // WORKER_BYTES))
+
+
+def _words(file: Path) -> list[str]:
+    try:
+        return file.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroups(root: Path) -> Iterator[Path]:
+    """Our group and those above it, any of which may set the limit. Covers both cgroup versions."""
+    for line in _words(root / "proc/self/cgroup"):
+        controllers, _, group = line.partition(":")[2].partition(":")
+        if not controllers or "memory" in controllers.split(","):
+            relative = Path(group.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (relative, *relative.parents))
+
+
+def _free_memory(root: Path) -> Iterator[int]:
+    import psutil
+
+    yield psutil.virtual_memory().available
+    for group in _cgroups(root):
+        most = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if most and most[0].isdecimal():
+            # The group's page cache counts as used, but gives way.
+            usage = _words(group / "memory.stat")
+            held = next((int(usage[usage.index(name) + 1]) for name in ("anon", "total_rss") if name in usage), 0)
+            yield int(most[0]) - held

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from episodio.model.notes import Note
+from episodio.model.notes import Note, grouped
 
 _LINE_SECONDS = 10
 RED, YELLOW = 31, 33
@@ -24,8 +24,8 @@ class Console:
         if not self.quiet:
             _write(text)
 
-    def tell(self, notes: Iterable[Note]) -> None:
-        for note in notes:
+    def log_notes(self, notes: Iterable[Note]) -> None:
+        for note in grouped(notes):
             if not self.quiet or note.needs_attention:
                 _write(str(note))
 

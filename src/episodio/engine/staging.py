@@ -4,32 +4,31 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from episodio.model.errors import UsageError
-from episodio.storage import changes, remote
+from episodio.storage.backends import storage_of
 from episodio.storage.durability import Flusher, boot_mark, start_writeback, sync_staged
 from episodio.storage.files import entries, file_state, read_bytes
-from episodio.storage.locks import exclusive_lock
+from episodio.storage.listing import STAGING
+from episodio.storage.locks import locked_folder
+from episodio.storage.remote import forget_listings
 from episodio.storage.workspace import OUTPUT, PARTS, SCRATCH, Written, checksum
 
 COMMIT = "commit.json"
-_LOCK, _KEY, _RECEIPTS = "lock", "key", "receipts"
+_KEY, _RECEIPTS = "key", "receipts"
 _FOLDERS = (OUTPUT, PARTS, SCRATCH, _RECEIPTS)
 _SYNC_SECONDS = 30
 
 
-def staging_path(output: Path, is_one_file: bool) -> Path:
+def staging_path(output: Path, is_one_file: bool, name: str = STAGING) -> Path:
     """On the destination's file system, so that publishing is renaming. In a store, under the destination's prefix."""
-    if remote.is_remote(output):
-        is_inside = not is_one_file
-    else:
+    is_inside = not is_one_file
+    if storage_of(output).can_rename:
         output = output.resolve() if output.is_dir() else output.parent.resolve() / output.name
         is_inside = output.is_dir() and (os.path.ismount(output) or not os.access(output.parent, os.W_OK))
-    return output / ".episodio-staging" if is_inside else output.parent / f".{output.name}.episodio-staging"
+    return output / f".{name}" if is_inside else output.parent / f".{output.name}.{name}"
 
 
 class Staging:
@@ -39,23 +38,23 @@ class Staging:
     """
 
     def __init__(self, path: Path, flusher: Flusher) -> None:
-        self.path, self._flusher = path, flusher
+        self.path, self.storage, self._flusher = path, storage_of(path), flusher
         self.receipts: dict[str, Any] = {}
-        self._boot = None if remote.is_remote(path) else boot_mark()
+        self._boot = boot_mark() if self.storage.needs_sync else None
         self._unsynced: list[str] = []
         self._synced_at = time.monotonic()
 
     def resume(self, key: str) -> None:
         """Keeps the finished tasks of an earlier run with the same key, and nothing else."""
         if self.read(_KEY) == key.encode():
-            changes.for_each(self.path, self._load, entries(self.path / _RECEIPTS)[0])
+            self.storage.for_each(self._load, entries(self.path / _RECEIPTS)[0])
             self._discard_damaged()
         if not self.receipts:
             self.clear()
-        changes.remove_tree(self.path / SCRATCH)
+        self.storage.remove_tree(self.path / SCRATCH)
         for folder in _FOLDERS:
-            changes.make_folder(self.path / folder)
-        changes.write_whole(self.path / _KEY, key.encode(), durable=False)
+            self.storage.make_folder(self.path / folder)
+        self.storage.write(self.path / _KEY, key.encode(), durable=False)
         self._unsynced = [task for task, receipt in self.receipts.items() if receipt["unsynced_in"]]
 
     def read(self, name: str) -> bytes | None:
@@ -74,7 +73,7 @@ class Staging:
         return {name for receipt in self.receipts.values() for name in receipt["released"]}
 
     def _discard_damaged(self) -> None:
-        sizes = changes.sizes_under(self.path)
+        sizes = self.storage.sizes_under(self.path)
 
         def is_whole(name: str, size: int, crc: int | None) -> bool:
             return sizes.get(name) == size and (crc is None or checksum(self.path / name) == crc)
@@ -102,7 +101,7 @@ class Staging:
                     start_writeback(self.path / name)
                     if name.startswith(OUTPUT):  # A part may be adopted or released meanwhile.
                         self._flusher.offer(self.path / name)
-        changes.for_each(self.path, changes.remove, [self.path / name for name in parts])
+        self.storage.for_each(self.storage.remove, [self.path / name for name in parts])
         if self._boot and time.monotonic() - self._synced_at > _SYNC_SECONDS:
             while self._unsynced:
                 self._sync(self._unsynced.pop())
@@ -110,7 +109,7 @@ class Staging:
 
     def _sync(self, task: str) -> None:
         for name, (_, crc) in self.receipts[task]["files"].items():
-            if crc is None:
+            if crc is None and self.storage.needs_sync:
                 with suppress(FileNotFoundError):  # A part that has been released.
                     sync_staged(self.path / name)
         self.receipts[task]["unsynced_in"] = None
@@ -118,15 +117,15 @@ class Staging:
 
     def _save(self, task: str) -> None:
         content = json.dumps(self.receipts[task]).encode()
-        changes.write_whole(self.path / _RECEIPTS / f"{task}.json", content, durable=False)
+        self.storage.write(self.path / _RECEIPTS / f"{task}.json", content, durable=False)
 
     def output_files(self) -> list[str]:
         """The dataset's files. Any other that an interrupted task left among them is removed."""
         self._flusher.wait()
         sizes = self._recorded_sizes(OUTPUT)
-        found = changes.sizes_under(self.path / OUTPUT)
+        found = self.storage.sizes_under(self.path / OUTPUT)
         for name in found.keys() - sizes.keys():
-            changes.remove(self.path / OUTPUT / name)
+            self.storage.remove(self.path / OUTPUT / name)
         for name, size in sizes.items():
             if found.get(name) != size:
                 raise _changed(self.path / OUTPUT / name)
@@ -152,58 +151,28 @@ class Staging:
             if file_state(path := self.path / PARTS / name)[0] != sizes[name]:
                 raise _changed(path)
 
-        remote.forget_listings(self.path)
-        changes.for_each(self.path, require, sizes)
+        forget_listings(self.path)
+        self.storage.for_each(require, sizes)
 
     def finished_bytes(self) -> int:
         return sum(size for receipt in self.receipts.values() for size, _ in receipt["files"].values())
 
     def clear(self) -> None:
         self.receipts = {}
-        changes.remove(self.path / _KEY)
+        self.storage.remove(self.path / _KEY)
         for folder in _FOLDERS:
-            changes.remove_tree(self.path / folder)
+            self.storage.remove_tree(self.path / folder)
         for name in (f"{_KEY}.pending", f"{COMMIT}.pending", COMMIT):
-            changes.remove(self.path / name)
+            self.storage.remove(self.path / name)
 
 
 @contextmanager
 def claim(output: Path, is_one_file: bool) -> Iterator[Staging]:
-    """The staging folder, locked. If it is left empty it goes, with any parents that were made for it."""
+    """The staging folder, locked."""
     path = staging_path(output, is_one_file)
-    is_local = not remote.is_remote(path)
-    made = [path, *(parent for parent in path.parents if is_local and not parent.exists())]
-    changes.make_folder(path)
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(exclusive_lock(path / _LOCK))
-        except FileNotFoundError:
-            if is_local:
-                raise busy(output) from None
-            raise UsageError(f"The bucket of {output} does not exist. Create it first.") from None
-        except BlockingIOError:
-            raise busy(output) from None
-        try:
-            with ThreadPoolExecutor(1) as pool:
-                yield Staging(path, Flusher(pool))
-        finally:
-            if not is_local or os.name == "nt":  # Windows cannot delete an open file.
-                stack.close()
-            if not is_local:
-                with suppress(Exception):
-                    if not changes.sizes_under(path):
-                        changes.remove_tree(path)
-            elif set(os.listdir(path)) <= {_LOCK, f"{_LOCK}.lease"}:
-                with suppress(OSError):
-                    (path / _LOCK).unlink()
-                    stack.close()
-                    for folder in made:
-                        folder.rmdir()
+    with locked_folder(path, output), Flusher(1) as flusher:
+        yield Staging(path, flusher)
 
 
 def _changed(path: Path) -> OSError:
     return OSError(0, "it changed during the run; every worker must see this folder", str(path))
-
-
-def busy(output: Path) -> UsageError:
-    return UsageError(f"Another run is writing {output}. Wait for it, or choose another path.")

@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from episodio.engine import pools
-from episodio.engine.pools import Pool, Task
-from episodio.engine.resources import default_workers
-from episodio.model.errors import DataError
-from episodio.model.options import RunOptions
+from episodio.engine.pools import Pool, Task, default_workers
+from episodio.model.errors import Code, DataError
+from episodio.options.io import WorkerOptions
 
 Key = TypeVar("Key")
 
@@ -33,7 +32,7 @@ class Workers:
     than a few workers.
     """
 
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, options: WorkerOptions) -> None:
         self._pools = [_first_pool(options)]  # New tasks go to the last.
         self._unfinished: set[Future] = set()
         self._may_switch = options.engine == "local" and options.executor is None and self.count > 1
@@ -98,7 +97,7 @@ class Workers:
     def _recover(self, broken: Pool) -> None:
         if broken is self._pools[-1]:
             if (fresh := broken.restarted()) is None:
-                raise DataError(_WORKER_DIED) from ConnectionError()
+                raise DataError(_WORKER_DIED, code=Code.TRANSIENT)
             self._pools.append(fresh)
 
     def close(self) -> None:
@@ -106,7 +105,7 @@ class Workers:
             pool.stop(self._unfinished)
 
 
-def _first_pool(options: RunOptions) -> Pool:
+def _first_pool(options: WorkerOptions) -> Pool:
     if options.executor is not None:
         count = options.workers or getattr(options.executor, "_max_workers", None) or default_workers()
         return pools.Borrowed(count, options.executor)
@@ -120,7 +119,7 @@ def _has_failed(future: Future) -> bool:
 
 
 @contextmanager
-def start_workers(options: RunOptions) -> Iterator[Workers]:
+def start_workers(options: WorkerOptions) -> Iterator[Workers]:
     workers = Workers(options)
     try:
         yield workers

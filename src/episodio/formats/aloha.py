@@ -2,39 +2,41 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from episodio.codecs.frames import EncodedFrames, can_copy, picture_field
-from episodio.containers import hdf5, hdf5_values
+from episodio.codecs.frames import EncodedFrames, can_copy, encoded_field
+from episodio.codecs.images import JPEG_QUALITY, encode
+from episodio.containers import hdf5
 from episodio.containers.hdf5_entries import Entry, column_entries, value_entry, write_entries
-from episodio.formats.contract import fitting
-from episodio.formats.contract.attributes import AttributeSurvey, attribute_entries
-from episodio.formats.contract.group_writing import fit_groups, located
-from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
-from episodio.formats.contract.writer import Batch, Writer
-from episodio.model.columns import Column, Computed, stretches
-from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, UsageError, blame
+from episodio.formats.base import adapt
+from episodio.formats.base.appending import Series, require_files_as_stored, require_fit
+from episodio.formats.base.detect import first_verdict, majority, may_belong, schema_form, unread_files
+from episodio.formats.base.hdf5_groups import AttributeScan, attribute_entries, fit_groups, located
+from episodio.formats.base.reader import Reader
+from episodio.formats.base.writer import Batch, Job, Writer
+from episodio.model.columns import Column, Computed, column_or_error, stretches
+from episodio.model.episode import EpisodeData, ending_from_flags
+from episodio.model.errors import Code, UsageError, field_error, parsing
+from episodio.model.inventory import Item
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions
-from episodio.model.roles import infer_field
-from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.schema import Alignment, Field, Role, Schema, infer_field
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import Transform, View
+from episodio.options.formats import JpegOrderOptions
 from episodio.storage.files import files_in, relative_name
 from episodio.storage.workspace import Workspace
-from episodio.transforms import fields, values
+from episodio.transforms import fields, vectors
 from episodio.transforms.alignment import realign
 
 _QPOS, _QVEL, _IMAGES = "observations/qpos", "observations/qvel", "observations/images/"
 _COMPRESS, _LENGTHS = "compress", "compress_len"
+_EPISODES = Series("episode_", 1)
 _EPISODE = re.compile(r"episode_?\d+\.(hdf5|h5)", re.IGNORECASE)
 _JOINT_LABELS = ("qpos", "state", "measured_joint_pos", "joint_pos", "joint_states", "robot0_joint_pos", "joint")
 
@@ -45,6 +47,7 @@ def _is_episode(path: Path) -> bool:
 
 class AlohaReader(Reader):
     format = "aloha"
+    has_own_lengths = True
 
     def __init__(self, path: Path, schema: Schema, swapped: bool) -> None:
         super().__init__(path)
@@ -63,34 +66,37 @@ class AlohaReader(Reader):
         return [file for file in files if _EPISODE.fullmatch(file.name) or may_belong(file, _is_episode)]
 
     @classmethod
-    def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
+    def open(cls, path: Path, options: JpegOrderOptions, manifest: Manifest | None) -> View:
         files, swapped = cls.files(path), options.jpeg_order != "rgb"
-        schema = prevailing(files, partial(_schema_of, swapped=swapped), schema_form)
+        schema = majority(files, partial(_schema_of, swapped=swapped), schema_form)
         names = [relative_name(file, path) for file in files]
         table = EpisodeTable.of(len(files), file=names, name=[file.stem for file in files])
         text = (
             "red and blue are exchanged in ALOHA's JPEGs, and are put right; if not so in yours, use --jpeg-order rgb"
         )
-        notes = [Note(Kind.INFO, key, text) for key, spec in schema.fields.items() if spec.swapped]
+        notes = [Note(Kind.INFO, "jpeg-order", key, text) for key, spec in schema.fields.items() if spec.swapped]
         return View.of(cls(path, schema, swapped), schema, table, notes + unread_files(path, hdf5.SUFFIXES, files))
 
-    def read(self, ref: EpisodeRef) -> Episode:
-        datasets, attributes = _contents(hdf5.open_hdf5(self.file_of(ref)))
-        columns = {key: self._column(key, dataset) for key, dataset in datasets.items()}
-        return Episode(columns, attributes, ending_from_flags(columns, self._schema))
+    def read(self, ref: EpisodeRef) -> EpisodeData:
+        left: list[Item] = []
+        datasets, attributes = _contents(hdf5.open_hdf5(self.file_of(ref)), left)
+        columns = {key: column_or_error(key, self._column, key, dataset) for key, dataset in datasets.items()}
+        return EpisodeData(columns, attributes, ending_from_flags(columns, self._schema), left=tuple(left))
 
     def _column(self, key: str, dataset: Any) -> Column:
         """Compression is a choice made for each file, so this one may differ from the first."""
         spec = self._schema.fields.get(key)
         if spec and _is_compressed(key, dataset):
-            return EncodedFrames.of(hdf5_values.StoredFiles(dataset), replace(spec, swapped=self._swapped))
+            return EncodedFrames.of(hdf5.StoredFiles(dataset), replace(spec, swapped=self._swapped))
         if spec and can_copy(spec):  # A writer that expects to copy JPEGs would encode these pixels as JPEG.
-            raise DataError(f"field {key} is not compressed, as it is in other files. Convert the two kinds apart.")
-        return hdf5_values.column_of(key, dataset)
+            raise field_error(
+                key, "is not compressed, as it is in other files. Convert the two kinds apart.", Code.UNFIT
+            )
+        return hdf5.column_of(key, dataset)
 
 
-def _contents(file: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    datasets, attributes = hdf5_values.contents(file, skipped=[_COMPRESS])
+def _contents(file: Any, left: list[Item] | None = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    datasets, attributes = hdf5.contents(file, [_COMPRESS], left)
     return {key: dataset for key, dataset in datasets.items() if key != _LENGTHS}, attributes
 
 
@@ -100,63 +106,96 @@ def _is_compressed(key: str, dataset: Any) -> bool:
 
 
 def _schema_of(path: Path, swapped: bool) -> Schema:
-    with hdf5.open_hdf5(path) as file, blame(path):
+    with hdf5.open_hdf5(path) as file, parsing(path):
         (datasets, attributes), specs = _contents(file), {}
         for key, dataset in datasets.items():
             if _is_compressed(key, dataset):
-                spec = picture_field(hdf5_values.StoredFiles(dataset)[0], swapped)
+                spec = encoded_field(hdf5.StoredFiles(dataset)[0], swapped)
             else:
                 spec = hdf5.field_of(dataset)
             specs[key] = infer_field(key, spec, unnamed=None)
         if "base_action" in specs and "action" in specs:
             specs["action"] = replace(specs["action"], label="arms")
             specs["base_action"] = replace(specs["base_action"], role=Role.ACTION, label="base")
-    survey = AttributeSurvey()
-    survey.add(attributes)
-    return Schema(specs, survey.fields())
+    scan = AttributeScan()
+    scan.add(attributes)
+    return Schema(specs, scan.fields())
 
 
 class AlohaWriter(Writer):
     format = "aloha"
-    stores_endings = False
 
-    def adapt(self, view: View) -> View:
-        view = fitting.drop_boundary_flags(fitting.drop_irregular(view, self.format))
-        view = realign(fitting.one_action(view, "action", self.format), Alignment.TRANSITIONS)
+    def adapt_to(self, view: View, existing: View) -> tuple[View, Job]:
+        require_files_as_stored(existing)
+        (view, job), theirs = self.adapt(view), existing.schema
+        view = replace(view, notes=tuple(note for note in view.notes if note.code != "sim"))
+        if "sim" in theirs.attributes and "sim" not in view.schema.attributes:
+            is_sim, why = existing.read(0).attributes["sim"], Note(Kind.INFO, "sim", "", "as in the destination")
+            schema = replace(view.schema, attributes={**view.schema.attributes, "sim": Field("bool")})
+            view = view.then(Transform(schema, partial(_with_sim, is_sim), [why.about("sim")]))
+        require_fit(view, existing)
+        encodings = {key: spec.encoding for key, spec in theirs.fields.items() if key.startswith(_IMAGES)}
+        if encoded := [key for key in encodings if encodings[key] and not _has_own_jpeg(view.schema.fields[key])]:
+            text = "encoded as JPEG at quality {quality}, since the destination's frames are JPEG"
+            view = view.with_notes(
+                *view.schema.notes(Note(Kind.LOSS, "encoded", "", text, quality=JPEG_QUALITY), encoded)
+            )
+            view = replace(
+                view, schema=view.schema.with_fields({k: replace(view.schema.fields[k], lossy=True) for k in encoded})
+            )
+        series = job.series.after(existing.table.columns["file"])
+        return view, _AlohaJob(view.schema, False, series, any(encodings.values()))
+
+    def adapt(self, view: View) -> tuple[View, "_AlohaJob"]:
+        view = adapt.drop_boundary_flags(adapt.drop_irregular(view, self.format))
+        view = realign(adapt.one_action(view, "action", self.format), Alignment.TRANSITIONS)
         if view.schema.format != self.format:
-            view = fitting.channels_last(view)
-            view = values.reshape(view, "action", view.schema.fields["action"].fixed_shape or (1,))
-            view = fitting.name_fields(_with_qpos(view), self.format, _name_of)
+            view = adapt.channels_last(view)
+            view = vectors.reshape(view, "action", view.schema.fields["action"].fixed_shape or (1,))
+            view = adapt.name_fields(_with_qpos(view), self.format, _name_of)
         if _QPOS not in view.schema.fields:
-            raise fitting.lacking(view, "aloha needs joint positions", _QPOS)
+            raise adapt.lacking(view, "aloha needs joint positions", _QPOS)
         if _LENGTHS in view.schema.fields:
             raise UsageError(f"aloha needs the name {_LENGTHS} for itself. Move yours with --rename.")
-        if _QVEL not in view.schema.fields:
+        if _QVEL not in view.schema.fields and not adapt.lacked_as_stored(view, _QVEL, self.format):
             like = view.schema.fields[_QPOS]
             spec = Field(like.dtype, like.shape, Role.OBSERVATION, "qvel")
-            view = fields.add_constant(view, _QVEL, spec, 0, "ACT's loaders read velocities and there are none, so 0")
-        if "sim" not in view.schema.attributes:
+            why = Note(Kind.INVENTED, "added", _QVEL, "ACT's loaders read velocities and there are none, so 0")
+            view = fields.add_constant(view, _QVEL, spec, 0, why)
+        adds_sim = "sim" not in view.schema.attributes and not adapt.lacked_as_stored(view, "sim", self.format)
+        if adds_sim:
             text = "`sim` is set, since without it ACT's loaders start each chunk of actions one row early"
-            view = view.noting(Note(Kind.INFO, "", text))
-        return fit_groups(view, self.format, [_COMPRESS])
+            view = view.with_notes(Note(Kind.INFO, "sim", "", text))
+        view = fit_groups(view, self.format, [_COMPRESS])
+        return view, _AlohaJob(view.schema, adds_sim)
+
+
+@dataclass(frozen=True)
+class _AlohaJob(Job):
+    adds_sim: bool
+    series: Series = _EPISODES
+    compresses: bool | None = None  # As a destination does. Otherwise JPEGs are kept, and none is made.
 
     @property
     def _cameras(self) -> dict[str, Field]:
         return {key: spec for key, spec in sorted(self.schema.fields.items()) if key.startswith(_IMAGES)}
 
     def handling(self, key: str) -> str:
+        if key in self._cameras and self.compresses is not None:
+            is_own = _has_own_jpeg(self._cameras[key])
+            return ("copy" if is_own else "encode as jpeg") if self.compresses else super().handling(key)
         copies = key in self._cameras and all(_has_own_jpeg(spec) for spec in self._cameras.values())
         return "copy" if copies else super().handling(key)
 
-    def encode(self, batch: Batch, episodes: Iterator[Episode], work: Workspace) -> Any:
+    def encode(self, batch: Batch, episodes: Iterator[EpisodeData], work: Workspace) -> Any:
         for position, episode in enumerate(episodes):
-            with work.output(f"episode_{batch.first_episode + position}.hdf5") as path:
+            with work.output(f"{self.series.name(batch.first_episode + position)}.hdf5") as path:
                 write_entries(path, located(self._entries(episode), batch.view, position))
 
-    def _entries(self, episode: Episode) -> Iterator[Entry]:
+    def _entries(self, episode: EpisodeData) -> Iterator[Entry]:
         compressed = self._compressed(episode)
         yield value_entry("attribute", _COMPRESS, bool(compressed))
-        if "sim" not in self.schema.attributes:
+        if self.adds_sim:
             yield value_entry("attribute", "sim", True)
         yield from attribute_entries(episode, self.schema.attributes)
         lengths = {key: [len(payload) for payload in _payloads(column)] for key, column in compressed.items()}
@@ -164,16 +203,29 @@ class AlohaWriter(Writer):
             column = episode.columns[key]
             if key in compressed:
                 width = max(map(max, lengths.values()))
-                column = Computed(column, partial(_padded, width), (width,), np.uint8)
+                column = Computed(compressed[key], partial(_padded, width), (width,), np.uint8)
             yield from column_entries(key, column)
         if compressed:
             yield value_entry("array", _LENGTHS, np.array(list(lengths.values()), np.float32))
 
-    def _compressed(self, episode: Episode) -> Mapping[str, Column]:
+    def _compressed(self, episode: EpisodeData) -> Mapping[str, Column]:
         """The cameras, if all are JPEG in ALOHA's channel order already. Pixels are never encoded as JPEG."""
         columns = {key: episode.columns[key] for key in self._cameras}
+        if self.compresses is not None:
+            return {key: _as_own_jpeg(column, self._cameras[key]) for key, column in columns.items() if self.compresses}
         are_files = all(isinstance(column, EncodedFrames) and column.swapped for column in columns.values())
         return columns if are_files and len(episode) and all(map(_has_own_jpeg, self._cameras.values())) else {}
+
+
+def _with_sim(is_sim: Any, episode: EpisodeData) -> EpisodeData:
+    return replace(episode, attributes={**episode.attributes, "sim": np.bool_(is_sim)})
+
+
+def _as_own_jpeg(column: Column, spec: Field) -> Column:
+    if isinstance(column, EncodedFrames) and column.swapped:
+        return column
+    files = [encode(frame[..., ::-1], "jpeg") for frame in column]
+    return EncodedFrames.of(files, replace(spec, encoding="jpeg", swapped=True))
 
 
 def _has_own_jpeg(spec: Field) -> bool:
@@ -193,16 +245,16 @@ def _padded(width: int, column: Column) -> np.ndarray:
 
 def _with_qpos(view: View) -> View:
     """The vector that is named like joint positions, or else all vectors side by side."""
-    vectors = {k: s for k, s in sorted(view.schema.with_role(Role.OBSERVATION).items()) if s.is_numeric and not s.image}
-    named = [key for label in _JOINT_LABELS for key, spec in vectors.items() if spec.label == label]
-    chosen = named[:1] or list(vectors)
-    if len(chosen) == 1 and len(vectors[chosen[0]].shape) == 1:
+    numbers = {k: s for k, s in sorted(view.schema.with_role(Role.OBSERVATION).items()) if s.is_numeric and not s.image}
+    named = [key for label in _JOINT_LABELS for key, spec in numbers.items() if spec.label == label]
+    chosen = named[:1] or list(numbers)
+    if len(chosen) == 1 and len(numbers[chosen[0]].shape) == 1:
         return fields.rename(view, {chosen[0]: _QPOS})
-    return values.join(view, chosen, _QPOS, Role.OBSERVATION, "qpos") if chosen else view
+    return vectors.join(view, chosen, _QPOS, Role.OBSERVATION, "qpos") if chosen else view
 
 
 def _name_of(key: str, spec: Field) -> str:
     if key == _QPOS or spec.role is not Role.OBSERVATION:
         return key
     is_camera = spec.image == "hwc" and spec.channels == 3 and spec.dtype == "uint8"
-    return (_IMAGES if is_camera else "observations/") + fitting.flat_name(key, spec)
+    return (_IMAGES if is_camera else "observations/") + adapt.flat_name(key, spec)

@@ -11,20 +11,20 @@ import numpy as np
 
 from episodio.containers import tfrecord
 from episodio.containers.example import Example, ListKind
-from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import first_sound, prevailing, schema_form
-from episodio.model.columns import Deferred
-from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame, catch_damage
+from episodio.formats.base.detect import first_valid, majority, schema_form
+from episodio.formats.base.reader import Reader
+from episodio.model.columns import Deferred, column_or_error
+from episodio.model.episode import EpisodeData, require_readable
+from episodio.model.errors import DataError, Location, catch_data_error, field_error, parsing
+from episodio.model.inventory import items
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions
-from episodio.model.roles import infer_field
-from episodio.model.schema import Field, Schema
+from episodio.model.schema import Field, Schema, infer_field
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View, locate_episode
+from episodio.options.io import ReadOptions
+from episodio.storage.errors import parsing_file
 from episodio.storage.files import files_in, relative_name
-from episodio.storage.placeholders import blame_file
 
 _SPLITS = ("train", "val", "test")
 _SUFFIXES = (".tfrecords", ".tfrecord")
@@ -54,7 +54,7 @@ class BairReader(Reader):
     @classmethod
     def detect(cls, path: Path) -> bool:
         files = [file for file in cls.files(path) if file.name.lower().endswith(_SUFFIXES)]
-        keys = first_sound(files, _first_keys) if files else []
+        keys = first_valid(files, _first_keys) if files else []
         return any(_KEY.fullmatch(key) and key.endswith("/encoded") for key in keys)
 
     @classmethod
@@ -65,19 +65,20 @@ class BairReader(Reader):
             raise DataError("there are no trajectories in .tfrecords files here, or in train/ or test/.", path)
         reader, table = cls(path), EpisodeTable.of_refs(refs)
         return View.of(
-            reader, prevailing(table, reader._schema_of, schema_form if options.skip_bad else None), table, notes
+            reader, majority(table, reader._schema_of, schema_form if options.skip_bad else None), table, notes
         )
 
     def _schema_of(self, ref: EpisodeRef) -> Schema:
-        with blame(locate_episode(self, ref)):
+        with parsing(locate_episode(self, ref)):
             if ref.problem:
                 raise ref.problem
             columns = self.read(ref).columns
+            require_readable(EpisodeData(columns))
             if not columns:
                 raise DataError("it has no keys such as 0/action, so it is not a BAIR trajectory.")
         return Schema({key: infer_field(key, Field(c.dtype.name, c.shape[1:])) for key, c in sorted(columns.items())})
 
-    def read(self, ref: EpisodeRef) -> Episode:
+    def read(self, ref: EpisodeRef) -> EpisodeData:
         example = Example(tfrecord.read_record(self.file_of(ref), ref.start))
         counts: Counter[str] = Counter()  # A gap in the steps then shows as a missing key.
         loose = []
@@ -86,27 +87,29 @@ class BairReader(Reader):
                 counts[match[2]] += 1
             else:
                 loose.append(key)
-        columns = {name.removesuffix("/encoded"): _column(example, name, count) for name, count in counts.items()}
-        remarks = tuple(Note(Kind.LOSS, key, "belongs to no step, and is not read") for key in loose)
-        return Episode(columns, remarks=remarks)
+        columns = {
+            name.removesuffix("/encoded"): column_or_error("", _column, example, name, count)
+            for name, count in counts.items()
+        }
+        return EpisodeData(columns, left=tuple(items("key", loose)))
 
 
 def _first_keys(file: Path) -> list[str]:
     records = tfrecord.scan(file, most=4)
 
     def keys(position: int) -> list[str]:
-        with blame(f"{file}, record {position}"):
+        with parsing(file, part=f"record {position}"):
             if position in records.damage:
                 raise DataError(records.damage[position])
             return Example(tfrecord.read_record(file, int(records.offsets[position]))).keys()
 
-    with blame_file(file):
-        return first_sound(range(records.total), keys)
+    with parsing_file(file):
+        return first_valid(range(records.total), keys)
 
 
 def _trajectories(file: Path, root: Path, notes: list[Note]) -> Iterator[EpisodeRef]:
     claimed = number_range(file)
-    with catch_damage() as damage:
+    with catch_data_error() as damage:
         records = tfrecord.scan(file)
         if not records.total:
             raise DataError("the file is empty. Restore it from a good copy.")
@@ -116,15 +119,17 @@ def _trajectories(file: Path, root: Path, notes: list[Note]) -> Iterator[Episode
         count = claimed.stop - claimed.start
         records = records.padded(min(count, _MOST_CLAIMED))
         if count != records.total:
-            text = f"{file} holds {records.total} trajectories, though its name says {count}"
-            notes.append(Note(Kind.WARNING, "", text))
+            text = "{file} holds {found} trajectories, though its name says {named}"
+            notes.append(Note(Kind.WARNING, "miscounted", "", text, file=file, found=records.total, named=count))
     is_test = re.search(r"(^|_)test_", file.name) is not None
     split = file.parent.name if file.parent.name in _SPLITS else "test" if is_test else "train"
     relative = relative_name(file, root)
     for position, offset in enumerate(records.offsets[:-1].tolist()):
         name = f"traj_{claimed.start + position:05d}" if claimed is not None else ""
         problem = (
-            DataError(records.damage[position], f"{file}, record {position}") if position in records.damage else None
+            DataError(records.damage[position], Location(file, part=f"record {position}"))
+            if position in records.damage
+            else None
         )
         yield EpisodeRef(relative, offset, split=split, name=name, problem=problem)
 
@@ -147,5 +152,5 @@ def _value(example: Example, key: str, kind: ListKind) -> np.ndarray:
     pixels = np.frombuffer(b"".join(example.values(key, kind)), np.uint8)
     side = isqrt(len(pixels) // 3)
     if not side or side * side * 3 != len(pixels):
-        raise DataError(f"field {key} has {len(pixels)} bytes, which is not a square picture of raw RGB.")
+        raise field_error(key, f"has {len(pixels)} bytes, which is not a square image of raw RGB.")
     return pixels.reshape(side, side, 3)

@@ -1,37 +1,49 @@
-"""DreamerV2 and V-D4RL episodes, and DrQ-v2 replay episodes: one .npz each, with actions in the row they led to."""
+"""DreamerV2, V-D4RL and DrQ-v2 episodes, one .npz each with actions in the row they led to; and DreamerV3's chunks."""
 
 import hashlib
 import re
 from collections.abc import Hashable
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from episodio.containers.npz import NpzFile
-from episodio.formats.contract import fitting
-from episodio.formats.contract.npz_episodes import NpzReader, NpzWriter, schema_by_names
-from episodio.model.episode import Ending, Episode
+from episodio.formats.base import adapt, replay_chunks
+from episodio.formats.base.npz_folder import NpzJob, NpzReader, needs_split_folders, schema_by_names
+from episodio.formats.base.writer import Job, Writer
+from episodio.model.columns import Column
+from episodio.model.episode import Ending, EpisodeData, ending_from_flags
 from episodio.model.errors import DataError
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef
 from episodio.model.view import View
-from episodio.transforms import flags, pictures
-from episodio.transforms.alignment import realign
+from episodio.options.io import ReadOptions
+from episodio.storage.cache import LruCache
+from episodio.storage.files import natural_key
+from episodio.transforms import defaults, fields
+from episodio.transforms.alignment import filler_assumption, realign
 
 _FILE_NAME = re.compile(r"\d{8}T\d{6}.*[-_]\d+")
-_CHUNK_NAME = re.compile(r"\d{8}T\d{6}F\d+-")
+_TIME = "%Y%m%dT%H%M%S"
 _FLAGS = {Role.FIRST: "is_first", Role.LAST: "is_last", Role.TERMINAL: "is_terminal"}
 _V3_REFUSAL = (
-    "this is a DreamerV3 replay chunk, in which episodes span files and actions lie one row earlier. "
-    "Episodio does not read those: save one file an episode instead."
+    "this seems to be a DreamerV3 replay chunk without its name, which tells the chunk that follows. "
+    "Restore the names, or read the rows as they lie with --from npz."
 )
 
 
 class DreamerReader(NpzReader):
     format = "dreamer"
+
+    def __init__(self, path: Path, schema: Schema) -> None:
+        super().__init__(path, schema)
+        self._chunks = LruCache(2)
 
     @classmethod
     def recognises(cls, sample: NpzFile) -> bool:
@@ -45,19 +57,36 @@ class DreamerReader(NpzReader):
         return bool(_FILE_NAME.fullmatch(sample.path.stem)) or _starts_with_filler(sample)
 
     @classmethod
+    def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
+        view = super().open(path, options, manifest)
+        if view.schema.alignment is Alignment.FINAL_ROW:
+            table, notes = replay_chunks.find_episodes(path, view.table)
+            return View.of(cls(path, view.schema), view.schema, table, [*view.notes, *notes])
+        if manifest or options.source_format or all(map(_FILE_NAME.fullmatch, view.table.columns["name"])):
+            return view
+        text = "{path}: the first row has zero action and reward, so each action is taken to lie in the row it led to"
+        note = Note(Kind.INFO, "filler", "", text + " (see --from)", path=path)
+        return view.assuming(filler_assumption(view.schema, note, "--from npz or --from dreamer"))
+
+    @classmethod
     def schema_of(cls, sample: NpzFile, manifest: Manifest | None) -> Schema:
-        if _is_replay_chunk(sample):
+        is_chunk = replay_chunks.CHUNK_NAME.fullmatch(sample.path.stem)
+        if _is_replay_chunk(sample) and not is_chunk:
             raise DataError(_V3_REFUSAL)
         schema = schema_by_names(sample, [key for key, header in sample.headers.items() if not header.shape])
-        return replace(schema, alignment=Alignment.ARRIVAL)
+        if is_chunk or "stepid" in sample:
+            schema = replay_chunks.without_agent_roles(schema)
+        return replace(schema, alignment=Alignment.FINAL_ROW if is_chunk else Alignment.ARRIVAL)
 
     @classmethod
     def form_of(cls, schema: Schema) -> Hashable:
         fields = {key: spec for key, spec in schema.fields.items() if key not in ("discount", "is_terminal")}
         return super().form_of(replace(schema, fields=fields))
 
-    def episode_of(self, file: NpzFile) -> Episode:
+    def episode_of(self, file: NpzFile) -> EpisodeData:
         """Older and newer files mix, so each of `discount` and `is_terminal` stands in for the other."""
+        if replay_chunks.CHUNK_NAME.fullmatch(file.path.stem):
+            raise DataError("this is a DreamerV3 replay chunk, among files of one episode each. Convert them apart.")
         if _is_replay_chunk(file):
             raise DataError(_V3_REFUSAL)
         episode, wanted = super().episode_of(file), self.schema.fields
@@ -67,18 +96,28 @@ class DreamerReader(NpzReader):
             if key in wanted and key not in file and other in episode.columns:
                 derived = (np.asarray(episode.columns[other]) == 0).astype(wanted[key].dtype)
                 episode = episode.with_columns({key: derived.reshape(-1, *wanted[key].fixed_shape)})
-                episode = episode.remarking(Note(Kind.INVENTED, key, f"is absent, and taken as 1 where {other} is 0"))
+                text = "is absent, and taken as 1 where {other} is 0"
+                episode = episode.with_notes(Note(Kind.INVENTED, "derived", key, text, other=other))
         return episode
 
-    def read(self, ref: EpisodeRef) -> Episode:
+    def read(self, ref: EpisodeRef) -> EpisodeData:
+        if ref.detail:
+            episode = replay_chunks.joined_episode(self.schema, [(p, self._chunk(ref, p.file)) for p in ref.detail])
+            return replace(episode, ending=ending_from_flags(episode.columns, self.schema))
         episode = super().read(ref)
         if "is_terminal" in episode.columns or "discount" not in episode.columns or len(episode) < 2:
             return episode
         return replace(episode, ending=Ending.TRUNCATED if episode.columns["discount"][-1].any() else Ending.TERMINATED)
 
+    def _chunk(self, ref: EpisodeRef, file: str) -> dict[str, Column]:
+        return self._chunks.get(file, partial(replay_chunks.chunk_columns, self.file_of(ref._replace(file=file))))
+
 
 def _is_replay_chunk(sample: NpzFile) -> bool:
-    return ("stepid" in sample and "is_first" in sample) or _CHUNK_NAME.match(sample.path.name) is not None
+    """Episodes that were made from chunks keep their `stepid`, and are named as episodes."""
+    if replay_chunks.CHUNK_NAME.fullmatch(sample.path.stem):
+        return True
+    return "stepid" in sample and "is_first" in sample and not _FILE_NAME.fullmatch(sample.path.stem)
 
 
 def _starts_with_filler(sample: NpzFile) -> bool:
@@ -88,29 +127,48 @@ def _starts_with_filler(sample: NpzFile) -> bool:
     return not (actions[:1].any() or np.atleast_1d(sample.array("reward"))[:1].any()) and bool(actions[-1:].any())
 
 
-class DreamerWriter(NpzWriter):
+class DreamerWriter(Writer):
     format = "dreamer"
+    stores = ("splits", "endings")
 
-    def adapt(self, view: View) -> View:
-        view = fitting.drop_irregular(fitting.drop_attributes(view, self.format), self.format)
-        view = realign(flags.plain_scalars(fitting.one_action(view, "action", self.format)), Alignment.ARRIVAL)
+    def adapt_to(self, view: View, existing: View) -> tuple[View, Job]:
+        view, job = self.adapt(view)
+        if "discount" in existing.schema.fields:
+            view = defaults.ensure_discount(view, "discount")
+        why = Note(Kind.INFO, "dropped", "", "the destination's files do without this flag")
+        view = fields.drop(view, [key for key in _FLAGS.values() if key not in existing.schema.fields], why)
+        job = replace(job, schema=view.schema).following(view, existing)
+        last = max(existing.table.columns["name"], key=natural_key)
+        with suppress(ValueError):
+            return view, replace(job, start=datetime.strptime(last[:15], _TIME) + timedelta(seconds=1))
+        return view, replace(job, prefix=f"{last}-")
+
+    def adapt(self, view: View) -> tuple[View, "_DreamerJob"]:
+        view = adapt.drop_irregular(adapt.drop_attributes(view, self.format), self.format)
+        view = realign(defaults.plain_scalars(adapt.one_action(view, "action", self.format)), Alignment.ARRIVAL)
         cameras = [key for key, spec in view.schema.with_role(Role.OBSERVATION).items() if spec.image]
-        colour = [key for key in cameras if not pictures.is_depth(key, view.schema.fields[key])]
+        colour = [key for key in cameras if view.schema.fields[key].modality == "rgb"]
         if view.schema.format != self.format:
-            view = fitting.channels_last(view, cameras)
+            view = adapt.channels_last(view, cameras)
 
         def name_of(key: str, spec: Field) -> str:
-            return "image" if colour == [key] else fitting.flat_name(key, spec)
+            return "image" if colour == [key] else adapt.flat_name(key, spec)
 
-        view = fitting.ensure_reward(fitting.name_fields(view, self.format, name_of), "reward", self.format)
+        view = adapt.ensure_reward(adapt.name_fields(view, self.format, name_of), "reward", self.format)
         for role, key in _FLAGS.items():
-            view = flags.ensure_flag(view, role, key)
-        view = fitting.name_by_role(view, {**_FLAGS, Role.REWARD: "reward", Role.DISCOUNT: "discount"})
-        return super().adapt(view)
+            view = defaults.ensure_flag(view, role, key)
+        view = adapt.name_by_role(view, {**_FLAGS, Role.REWARD: "reward", Role.DISCOUNT: "discount"})
+        return view, _DreamerJob(view.schema, needs_split_folders(view))
 
-    def file_name(self, number: int, episode: Episode) -> str:
+
+@dataclass(frozen=True)
+class _DreamerJob(NpzJob):
+    start: datetime = datetime(2000, 1, 1)
+    prefix: str = ""  # To follow files whose names are not times.
+
+    def file_name(self, number: int, episode: EpisodeData) -> str:
         # The loader sorts names as text and reads the step count from them. The times only keep the order.
-        time = datetime(2000, 1, 1) + timedelta(seconds=number)
+        time = self.start + timedelta(seconds=number)
         content = np.asarray(episode.columns["action"]).tobytes()
         identifier = hashlib.blake2b(b"%d:%b" % (number, content), digest_size=16).hexdigest()
-        return f"{time:%Y%m%dT%H%M%S}-{identifier}-{len(episode) - 1}.npz"
+        return f"{self.prefix}{time:{_TIME}}-{identifier}-{len(episode) - 1}.npz"

@@ -1,7 +1,7 @@
 """DrQ-v2 and V-D4RL HDF5 shards: episodes end to end, marked by `step_type`, with actions in the row they led to."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,31 +10,33 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.hdf5_writing import create_hdf5
-from episodio.formats.contract import fitting
-from episodio.formats.contract.long_arrays import Chunk
-from episodio.formats.contract.long_hdf5 import LongHdf5Reader, LongHdf5Writer, require_rows
-from episodio.formats.contract.sampling import first_sound, may_belong, prevailing, schema_form
-from episodio.formats.contract.writer import ShardCutter
-from episodio.model.episode import Ending, Episode
-from episodio.model.errors import DataError, UsageError, blame, catch_damage
+from episodio.formats.base import adapt
+from episodio.formats.base.appending import Series, require_fit
+from episodio.formats.base.detect import first_valid, majority, may_belong, schema_form
+from episodio.formats.base.flat_arrays import Chunk
+from episodio.formats.base.flat_hdf5 import FlatHdf5Job, FlatHdf5Reader, require_rows
+from episodio.formats.base.writer import Job, Writer
+from episodio.model.episode import Ending, EpisodeData
+from episodio.model.errors import DataError, UsageError, catch_data_error, parsing
+from episodio.model.inventory import Item
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions
-from episodio.model.roles import infer_field
-from episodio.model.schema import Alignment, Field, Role, Schema
+from episodio.model.schema import Alignment, Field, Role, Schema, infer_field
 from episodio.model.table import EpisodeTable
 from episodio.model.view import View
+from episodio.options.io import ReadOptions
 from episodio.storage.files import files_in, has_suffix, relative_name
 from episodio.storage.workspace import Workspace
-from episodio.transforms import fields, flags, pictures, values
+from episodio.transforms import defaults, fields, images, vectors
 from episodio.transforms.alignment import realign
 
 FIRST, MIDDLE, LAST = 0, 1, 2
 _REQUIRED = ("observation", "action", "reward", "discount", "step_type")
+_SHARDS = Series("shard_", 5)
 _ENDINGS = ("discount", "is_terminal")
 
 
-class DrqReader(LongHdf5Reader):
+class DrqReader(FlatHdf5Reader):
     format = "drq"
     row_counter = "step_type"
 
@@ -45,7 +47,7 @@ class DrqReader(LongHdf5Reader):
     @classmethod
     def detect(cls, path: Path) -> bool:
         files = files_in(path, *hdf5.SUFFIXES)
-        return bool(files) and first_sound(files, lambda file: hdf5.has_datasets(file, *_REQUIRED))
+        return bool(files) and first_valid(files, lambda file: hdf5.has_datasets(file, *_REQUIRED))
 
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
@@ -53,7 +55,7 @@ class DrqReader(LongHdf5Reader):
         shards = [_scan(file, notes) for file in files_in(path, *hdf5.SUFFIXES)]
         if not shards:
             raise DataError("there are no .hdf5 files here. Check the path.", path)
-        specs = dict(prevailing(shards, _Shard.require_fields, lambda found: schema_form(Schema(found))))
+        specs = dict(majority(shards, _Shard.require_fields, lambda found: schema_form(Schema(found))))
         tables = [shard.episodes(specs).updated(file=relative_name(shard.file, path)) for shard in shards]
         hints = {"drq": specs.pop("step_type").dtype}
         specs = {key: infer_field(key, spec) for key, spec in specs.items()}
@@ -61,6 +63,14 @@ class DrqReader(LongHdf5Reader):
             specs["observation"] = replace(specs["observation"], image="chw", label="image")
         schema = Schema(specs, alignment=Alignment.ARRIVAL, hints=hints)
         return View.of(cls(path, list(specs)), schema, EpisodeTable.chain(tables).renumbered(), notes)
+
+    def left(self) -> list[Item]:
+        left: list[Item] = []
+        for shard in self.source_files():
+            with catch_data_error(), hdf5.open_hdf5(shard) as file, parsing(shard):
+                left += hdf5.attribute_items(file)
+                list(hdf5.datasets(file, left))
+        return left
 
 
 def _has_step_types(file: Path) -> bool:
@@ -89,14 +99,13 @@ def _scan(shard: Path, notes: list[Note]) -> _Shard:
     """A shard whose episodes cannot be told apart counts as one damaged episode."""
     fields: dict[str, Field] = {}
     table = EpisodeTable.of(1)
-    with catch_damage() as damage, hdf5.open_hdf5(shard) as file, blame(shard):
+    with catch_data_error() as damage, hdf5.open_hdf5(shard) as file, parsing(shard):
         datasets = dict(hdf5.datasets(file))
         if missing := [key for key in _REQUIRED if key not in datasets]:
             raise DataError(f"it has no {missing[0]}, so it is not a drq shard. Move it out of the folder.")
         fields = {key: hdf5.field_of(dataset) for key, dataset in datasets.items()}
         require_rows({key: datasets[key] for key in ("step_type", *_ENDINGS) if key in datasets}, "step_type")
         table = _episodes(shard, datasets, notes)
-        require_rows(datasets, "step_type")
     return _Shard(shard, fields, EpisodeTable.of(1) if damage.error and not len(table) else table, damage.error)
 
 
@@ -107,8 +116,8 @@ def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> Episo
     if not np.isin(step_types, (FIRST, MIDDLE, LAST)).all():
         raise DataError("field step_type holds values other than 0, 1 and 2. Restore the file from a good copy.")
     if step_types[0] != FIRST:
-        text = f"{shard} starts in mid-episode; its first rows are read as an episode of their own"
-        notes.append(Note(Kind.WARNING, "", text))
+        text = "{shard} starts in mid-episode; its first rows are read as an episode of their own"
+        notes.append(Note(Kind.WARNING, "mid-episode", "", text, shard=shard))
     starts = np.union1d([0], np.flatnonzero(step_types == FIRST))
     lasts = np.append(starts[1:], len(step_types)) - 1
     terminated = hdf5.whole(datasets["discount"]).reshape(len(step_types), -1)[lasts, 0] == 0
@@ -121,55 +130,63 @@ def _episodes(shard: Path, datasets: dict[str, Any], notes: list[Note]) -> Episo
     return EpisodeTable.of(len(starts), start=starts, length=lasts + 1 - starts, ending=endings)
 
 
-def _step_types(dtype: str, episode: Episode) -> np.ndarray:
+def _step_types(dtype: str, episode: EpisodeData) -> np.ndarray:
     step_types = np.full(len(episode), MIDDLE, dtype)
     step_types[-1:] = LAST
     step_types[:1] = FIRST
     return step_types
 
 
-class DrqWriter(LongHdf5Writer):
+class DrqWriter(Writer):
     format = "drq"
-    takes = ("shard_size",)
+    stores = ("endings",)
 
     @property
     def is_one_file(self) -> bool:
         return has_suffix(self.output, *hdf5.SUFFIXES)
 
-    def adapt(self, view: View) -> View:
+    def adapt_to(self, view: View, existing: View) -> tuple[View, Job]:
+        view, job = self.adapt(view.described(hints={**view.schema.hints, **existing.schema.hints}))
+        require_fit(view.described(fields={k: s for k, s in view.schema.fields.items() if k != "step_type"}), existing)
+        return view, replace(job, series=_SHARDS.after(existing.table.columns["file"]))
+
+    def adapt(self, view: View) -> tuple[View, "_DrqJob"]:
         if self.is_one_file and self.options.shard_size:
             raise UsageError("--shard-size writes several files, so give -o a folder and not an .hdf5 file.")
-        view = fitting.drop_irregular(fitting.drop_attributes(view, self.format), self.format)
-        view = fitting.drop_boundary_flags(fitting.one_action(view, "action", self.format))
-        view = realign(flags.plain_scalars(view), Alignment.ARRIVAL)
+        view = adapt.drop_irregular(adapt.drop_attributes(view, self.format), self.format)
+        view = adapt.drop_boundary_flags(adapt.one_action(view, "action", self.format))
+        view = realign(defaults.plain_scalars(view), Alignment.ARRIVAL)
         camera = self._main_camera(view)
-        view = values.cast(pictures.with_layout(view, [camera], "chw"), camera, "uint8")
+        view = vectors.cast(images.with_layout(view, [camera], "chw"), camera, "uint8")
         view = fields.rename(view, {camera: "observation"})
-        view = fitting.name_fields(view, self.format, _name_of)
-        view = flags.ensure_discount(fitting.ensure_reward(view, "reward", self.format), "discount")
-        view = fitting.name_by_role(view, {Role.REWARD: "reward", Role.DISCOUNT: "discount"})
+        view = adapt.name_fields(view, self.format, _name_of)
+        view = defaults.ensure_discount(adapt.ensure_reward(view, "reward", self.format), "discount")
+        view = adapt.name_by_role(view, {Role.REWARD: "reward", Role.DISCOUNT: "discount"})
         if nested := [key for key in view.schema.fields if "/" in key]:
             raise UsageError(
                 f"The drq loader reads nothing from a file with groups. Choose a name without / for {nested[0]}."
             )
-        dtype, note = view.schema.hints.get("drq", "int64"), Note(Kind.INFO, "step_type", "marks the episodes")
-        return fields.add_column(view, "step_type", Field(dtype), partial(_step_types, dtype), note)
+        dtype, note = view.schema.hints.get("drq", "int64"), Note(Kind.INFO, "added", "step_type", "marks the episodes")
+        view = fields.add_column(view, "step_type", Field(dtype), partial(_step_types, dtype), note)
+        return view, _DrqJob(view.schema, self.output.name if self.is_one_file else None, self.options.shard_size)
 
     def _main_camera(self, view: View) -> str:
         observed = view.schema.with_role(Role.OBSERVATION)
-        cameras = [key for key, spec in observed.items() if spec.image and not pictures.is_depth(key, spec)]
+        cameras = [key for key, spec in observed.items() if spec.modality == "rgb"]
         if not cameras:
-            raise fitting.lacking(view, "drq needs a camera", "image")
+            raise adapt.lacking(view, "drq needs a camera", "image")
         return next((key for key in cameras if key == "observation" or observed[key].label == "image"), cameras[0])
 
-    def shard_cutter(self) -> ShardCutter:
-        return ShardCutter(self.options.shard_size)
+
+@dataclass(frozen=True)
+class _DrqJob(FlatHdf5Job):
+    series: Series | None = None  # Of a destination's shards.
 
     def write_shard(self, shard: int, lengths: list[int], chunks: Iterator[Chunk], work: Workspace) -> None:
-        name = f"shard_{shard:05d}.hdf5" if self.options.shard_size else "data.hdf5"
-        with work.output(self.output.name if self.is_one_file else name) as path, create_hdf5(path) as file:
+        name = f"{(self.series or _SHARDS).name(shard)}.hdf5" if self.series or self.shard_size else "data.hdf5"
+        with work.output(self.file_name or name) as path, create_hdf5(path) as file:
             self.write_datasets(file, lengths, chunks)
 
 
 def _name_of(key: str, spec: Field) -> str:
-    return key if key == "observation" else fitting.flat_name(key, spec)
+    return key if key == "observation" else adapt.flat_name(key, spec)

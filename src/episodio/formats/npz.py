@@ -1,26 +1,37 @@
-"""One .npz file an episode, with any keys."""
+"""NumPy .npz files with any keys: one for each episode, or with episodes end to end."""
 
 from collections import Counter
+from pathlib import Path
+from typing import Any
 
 from episodio.containers.npz import NpzFile
-from episodio.formats.contract import fitting
-from episodio.formats.contract.npz_episodes import NpzReader, NpzWriter, schema_by_names
-from episodio.model.episode import Episode
+from episodio.formats.base import adapt
+from episodio.formats.base.boundaries import stacking_notes
+from episodio.formats.base.flat_npz import SplitNpzReader, split_files
+from episodio.formats.base.npz_folder import NpzJob, needs_split_folders, schema_by_names
+from episodio.formats.base.writer import Job, Writer
 from episodio.model.errors import UsageError
-from episodio.model.manifest import Manifest
-from episodio.model.notes import Kind
-from episodio.model.roles import infer_field
-from episodio.model.schema import Alignment, Field, Schema, dtype_name
+from episodio.model.manifest import Manifest, manifest_only
+from episodio.model.schema import Alignment, Field, Schema, dtype_name, infer_field
 from episodio.model.view import View
 from episodio.transforms import fields
+from episodio.transforms.alignment import realign
 
 
-class PlainNpzReader(NpzReader):
+class PlainNpzReader(SplitNpzReader):
     format = "npz"
 
     @classmethod
     def recognises(cls, sample: NpzFile) -> bool:
         return any(header.shape for header in sample.headers.values())
+
+    @classmethod
+    def open(cls, path: Path, options: Any, manifest: Manifest | None) -> View:
+        view = super().open(path, options, manifest)
+        if options.boundaries == "files" or (manifest and options.boundaries == "auto"):
+            return view
+        view = split_files(view, options.boundaries)
+        return view.with_notes(*stacking_notes(path, view.schema))
 
     @classmethod
     def schema_of(cls, sample: NpzFile, manifest: Manifest | None) -> Schema:
@@ -42,21 +53,22 @@ def _episode_values(sample: NpzFile) -> list[str]:
     return [key for key in sample.headers if key not in arrays or not is_step_data(key)]
 
 
-class PlainNpzWriter(NpzWriter):
+class PlainNpzWriter(Writer):
     format = "npz"
-    stores_endings = False
+    stores = ("splits",)
 
-    def adapt(self, view: View) -> View:
+    def adapt_to(self, view: View, existing: View) -> tuple[View, Job]:
+        view, job = self.adapt(realign(view, existing.schema.alignment))
+        return view, job.following(view, existing)
+
+    def adapt(self, view: View) -> tuple[View, NpzJob]:
         schema = view.schema
         ragged = [key for key, spec in {**schema.fields, **schema.attributes}.items() if spec.is_ragged]
-        view = fields.drop(view, ragged, "dropped: npz cannot hold values of varying size without a pickle", Kind.LOSS)
+        view = adapt.drop_unfit(view, ragged, "npz", "values of varying size without a pickle")
         if shared := sorted(view.schema.fields.keys() & view.schema.attributes.keys()):
             view = fields.rename(view, {}, {key: f"episode/{key}" for key in shared})
         if unfit := [key for key in view.schema.fields if "\0" in key or "\\" in key]:
             raise UsageError(f"npz cannot hold the name {unfit[0]!r}. Change it with --rename.")
         if schema.alignment is not Alignment.TRANSITIONS:
-            view = fitting.note_manifest_only(view, "npz", f"the row alignment ({schema.alignment}, as in the source)")
-        return super().adapt(view)
-
-    def file_name(self, number: int, episode: Episode) -> str:
-        return f"episode_{number:06d}.npz"
+            view = view.with_notes(manifest_only("npz", f"the row alignment ({schema.alignment}, as in the source)"))
+        return view, NpzJob(view.schema, needs_split_folders(view))

@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from episodio.model.errors import blame
+from episodio.model.errors import DataError, Location, catch_data_error, error_context, parsing
 
 WINDOW_BYTES = 4 << 20
 
@@ -15,10 +15,12 @@ WINDOW_BYTES = 4 << 20
 class LazyColumn(ABC):
     """Chosen rows of something stored. A subclass says only how to fetch rows."""
 
+    errors: ClassVar[type[error_context]] = parsing
+
     def __init__(self, length: int, row_shape: Sequence[int], dtype: Any) -> None:
         self.rows = np.arange(length)
         self.row_shape, self.dtype = tuple(row_shape), np.dtype(dtype)
-        self.where = ""  # File, episode and field, for errors.
+        self.where = Location()
 
     @abstractmethod
     def fetch(self, rows: np.ndarray) -> np.ndarray:
@@ -46,7 +48,7 @@ class LazyColumn(ABC):
             yield from window
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        with blame(self.where):
+        with self.errors(self.where):
             values = self.fetch(self.rows) if len(self) else np.empty(self.shape, self.dtype)
         return values.astype(dtype or values.dtype, copy=bool(copy))
 
@@ -113,12 +115,14 @@ class Deferred(LazyColumn):
 class Computed(LazyColumn):
     """A row-by-row function of another column. The function gets the wanted rows, still lazy."""
 
+    errors = error_context
+
     def __init__(
         self, column: Column, compute: Callable[[Column], np.ndarray], row_shape: Sequence[int], dtype: Any
     ) -> None:
         super().__init__(len(column), row_shape, dtype)
         self._column, self._compute = column, compute
-        self.where = getattr(column, "where", "")
+        self.where = getattr(column, "where", Location())
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         return self._compute(pick(self._column, rows) if isinstance(self._column, np.ndarray) else self._column[rows])
@@ -127,10 +131,12 @@ class Computed(LazyColumn):
 class Chained(LazyColumn):
     """One column after another."""
 
+    errors = error_context
+
     def __init__(self, *columns: Column) -> None:
         super().__init__(sum(map(len, columns)), columns[0].shape[1:], columns[0].dtype)
         self._columns = columns
-        self.where = getattr(columns[0], "where", "")
+        self.where = getattr(columns[0], "where", Location())
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
         values, start = np.empty((len(rows), *self.row_shape), self.dtype), 0
@@ -139,3 +145,27 @@ class Chained(LazyColumn):
             values[inside] = np.asarray(column[rows[inside] - start])
             start += len(column)
         return values
+
+
+class Decoded(Computed):
+    """As `Computed`, where the function is a parser."""
+
+    errors = parsing
+
+
+class Unreadable(LazyColumn):
+    """Stands for a field that a reader could not make sense of, so that dropping it saves the others."""
+
+    def __init__(self, error: DataError) -> None:
+        super().__init__(0, (), object)
+        self.error = error
+
+    def fetch(self, rows: np.ndarray) -> np.ndarray:
+        raise self.error
+
+
+def column_or_error(key: str, make: Callable[..., Column], *arguments: Any) -> Column:
+    with catch_data_error() as damage, parsing(field=key):
+        return make(*arguments)
+    assert damage.error
+    return Unreadable(damage.error)

@@ -2,10 +2,44 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterable
+from enum import StrEnum
+from itertools import groupby
+from traceback import walk_tb
 from types import TracebackType
+from typing import NamedTuple
 
-_PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EBUSY)
+_SYSTEM_ERRORS = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.EBUSY, errno.EACCES)
+_NO_MEMORY = re.compile(r"(?i)insufficient memory|memory allocation failed|cannot allocate memory|start new thread")
+_NEVER_THE_DATA = (MemoryError, ImportError, NameError, AssertionError)
+_MISTAKES = (TypeError, AttributeError, ZeroDivisionError)
+_PARSERS = ("PIL", "av", "h5py", "numcodecs", "numpy", "pickle", "pyarrow", "zipfile")
+
+
+class Code(StrEnum):
+    """What kind of trouble a DataError is."""
+
+    DAMAGE = "damage"  # A parser rejected the bytes, or the values contradict each other.
+    MISSING = "missing-file"
+    UNFIT = "unfit"  # The data may be valid, but cannot be used as asked.
+    TRANSIENT = "transient"  # The machine or a store failed, which says nothing about the data.
+
+
+class Location(NamedTuple):
+    file: object = ""
+    episode: int | None = None
+    field: str = ""
+    part: str = ""  # Of the file: a record, a line or a group.
+
+    def within(self, outer: "Location") -> "Location":
+        episode = outer.episode if self.episode is None else self.episode
+        return Location(self.file or outer.file, episode, self.field or outer.field, self.part or outer.part)
+
+    def __str__(self) -> str:
+        episode = "" if self.episode is None else f"episode {self.episode}"
+        place = f"{episode} ({self.part})" if episode and self.part else episode or self.part
+        return ", ".join(filter(None, (str(self.file), place, self.field and f"field {self.field}")))
 
 
 class EpisodioError(Exception):
@@ -17,54 +51,89 @@ class UsageError(EpisodioError):
 
 
 class DataError(EpisodioError):
-    """The data is damaged, incomplete or unfit for the target."""
+    """The data is damaged, incomplete or unfit for the target. `file`, `episode` and `field` are None if unknown."""
 
-    def __init__(self, problem: str, where: object = "") -> None:
-        super().__init__(problem, str(where))
-        self.problem, self.where = problem, str(where)
+    def __init__(self, problem: str, where: object = "", code: Code = Code.DAMAGE) -> None:
+        location = where if isinstance(where, Location) else Location(where)
+        self.problem, self.code, self.location = problem, code, location._replace(file=str(location.file))
+        self.file, self.episode, self.field = str(location.file) or None, location.episode, location.field or None
+        self.where = str(location._replace(field="") if problem.startswith(f"field {self.field} ") else location)
+        super().__init__(problem, self.where)
 
     def __reduce__(self) -> tuple:
-        # A cause does not survive pickling, so the one fact that it holds travels apart.
-        return DataError, self.args, {"_may_pass": self.may_pass}
+        return DataError, (self.problem, self.location, self.code)
 
     @property
-    def may_pass(self) -> bool:
-        """Whether the disk or the network failed, and the data itself may be sound."""
-        cause = self.__cause__
-        is_fault = isinstance(cause, ConnectionError | TimeoutError) or getattr(cause, "errno", None) in _PASSING
-        return is_fault or vars(self).get("_may_pass", False)
+    def is_damage(self) -> bool:
+        """Whether --skip-bad may leave out an episode for it."""
+        return self.code in (Code.DAMAGE, Code.MISSING)
+
+    @property
+    def is_transient(self) -> bool:
+        return self.code is Code.TRANSIENT
+
+    may_pass = is_transient  # Its name in 0.1.
 
     def __str__(self) -> str:
         return f"{self.where}: {self.problem}" if self.where else self.problem
 
 
-class blame:
-    """Turns whatever a parser raises on bad input into a DataError that says where."""
+def field_error(key: str, problem: str, code: Code = Code.DAMAGE) -> DataError:
+    """`problem` goes on from the field's name."""
+    return DataError(f"field {key} {problem}", Location(field=key), code)
 
-    def __init__(self, where: object) -> None:
-        self.where = where
+
+class error_context:
+    """Adds what a DataError does not yet say of where it arose."""
+
+    def __init__(self, where: object = "", episode: int | None = None, field: str = "", part: str = "") -> None:
+        self.where = where if isinstance(where, Location) else Location(where, episode, field, part)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, DataError) and not error.where:
-            raise DataError(error.problem, self.where) from error.__cause__
-        if isinstance(error, Exception) and not isinstance(error, EpisodioError) and not lack_of_space(error):
-            reason = " ".join(str(error).split())[:300] or type(error).__name__
+        if isinstance(error, DataError):
+            raise DataError(error.problem, error.location.within(self.where), error.code) from error.__cause__
+
+
+class parsing(error_context):
+    """For the call of a parser, whose complaints are damage. Memory, libraries and our own bugs keep their names."""
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not isinstance(error, Exception) or isinstance(error, EpisodioError):
+            return super().__exit__(kind, error, trace)
+        reason = " ".join(str(error).split())[:300] or type(error).__name__
+        if getattr(error, "errno", None) in _SYSTEM_ERRORS or isinstance(error, ConnectionError | TimeoutError):
+            problem = f"the system cannot read it ({reason}). Put that right, then run the same command again."
+            raise DataError(problem, self.where, Code.TRANSIENT) from error
+        if _NO_MEMORY.search(reason):
+            raise MemoryError(reason) from error
+        if not (isinstance(error, _NEVER_THE_DATA) or lack_of_space(error) or self._is_bug(error, trace)):
             raise DataError(f"cannot be read ({reason}). Restore the file from a good copy.", self.where) from error
 
+    def _is_bug(self, error: Exception, trace: TracebackType | None) -> bool:
+        *_, (innermost, _) = walk_tb(trace)
+        return isinstance(error, _MISTAKES) and innermost.f_globals.get("__name__", "").split(".")[0] not in _PARSERS
 
-class catch_damage:
-    """Holds a DataError in `error` and goes on. A fault that may pass says nothing about the data, and is raised."""
+
+class parsing_metadata(parsing):
+    """For code that walks a document such as JSON, where a value of the wrong type is the file's fault."""
+
+    def _is_bug(self, error: Exception, trace: TracebackType | None) -> bool:
+        return False
+
+
+class catch_data_error:
+    """Holds a DataError in `error` and goes on. A transient one says nothing about the data, and is raised."""
 
     error: DataError | None = None
 
-    def __enter__(self) -> "catch_damage":
+    def __enter__(self) -> "catch_data_error":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if isinstance(error, DataError) and not error.may_pass:
+        if isinstance(error, DataError) and not error.is_transient:
             self.error = error
         return error is not None and error is self.error
 
@@ -85,6 +154,12 @@ def listing(items: Iterable[object], most: int = 6) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def as_ranges(numbers: Iterable[int]) -> str:
+    """Such as 0-4, 6."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     from difflib import get_close_matches
 
@@ -92,3 +167,7 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     close = get_close_matches(name, choices, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return UsageError(f"There is no {kind} {name!r}.{guess} Choose from: {listing(choices, 30)}.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -1,16 +1,23 @@
-"""What every episode of a dataset holds."""
+"""What every episode of a dataset holds, and what the names of its fields tell."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from episodio.model.notes import Note
+
 # Text is an object array of str. Bytes that are not UTF-8 survive in it as surrogate escapes.
 TEXT = "string"
+# Values of a type that the model lacks, such as bytes or records. They travel as Python objects, and never become text.
+OPAQUE = "object"
+TRAINER = "trainer"  # A schema's hint: the one that the dataset is being written for.
+MIX = "mix"  # In the metadata, the record of its sources. As a hint, it marks a field that is the same in each row.
 NUMBER_TYPES = (
     "bool",
     *(f"{kind}{bits}" for kind in ("uint", "int") for bits in (8, 16, 32, 64)),
@@ -29,11 +36,13 @@ class Role(StrEnum):
     LAST = "last"
     TERMINAL = "terminal"
     TIMEOUT = "timeout"
+    TIME = "time"
 
 
 ACTION_SIDE = (Role.ACTION, Role.REWARD, Role.DISCOUNT)
 END_FLAGS = (Role.LAST, Role.TERMINAL, Role.TIMEOUT)
 FLAGS = (Role.FIRST, *END_FLAGS)
+INCIDENTAL = (None, Role.TIME)  # Recorded with the observation, and not trained on.
 
 
 class Alignment(StrEnum):
@@ -54,6 +63,19 @@ class Alignment(StrEnum):
         return {"transitions": slice(None), "final-row": slice(None, -1), "arrival": slice(1, None)}[self.value]
 
 
+class Dimension(NamedTuple):
+    """One element of a vector."""
+
+    name: str = ""
+    part: str = ""  # Such as "left_arm".
+    unit: str = ""
+
+
+def dimensions_named(names: Sequence[str] | None, shape: Sequence[int | None]) -> tuple[Dimension, ...]:
+    """None unless there is a name for each element."""
+    return tuple(map(Dimension, names)) if names and len(names) == prod(size or 0 for size in shape) else ()
+
+
 @dataclass(frozen=True)
 class Field:
     """One value of a step, or of an episode. None in a shape is a size that varies; such a column holds objects."""
@@ -66,14 +88,28 @@ class Field:
     encoding: str | None = None  # How the frames are stored now: "jpeg", "png", "video", ... None is pixels.
     swapped: bool = False  # The encoded frames have red and blue exchanged, so their bytes cannot be copied.
     lossy: bool = False  # The pixels have been through a lossy codec.
-    names: tuple[str, ...] | None = None  # Of a vector's elements.
+    modality: Literal["rgb", "depth", "mask"] | None = None  # Of an image. It is set on reading, and outlives a name.
+    dimensions: tuple[Dimension, ...] = ()  # One for each element, or none.
     description: str = ""
-    origin: str = ""  # The key in the source; empty for a field that was made on the way.
+    origins: tuple[str, ...] = ()  # The key in each source; none for a field that was made on the way.
     hints: Mapping[str, Any] = field(default_factory=dict)  # By format name: how that format had stored it.
+
+    def __post_init__(self) -> None:
+        assert len(self.dimensions) in (0, prod(self.fixed_shape)), f"{self} has {len(self.dimensions)} dimensions"
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        names = tuple(dimension.name for dimension in self.dimensions)
+        return names if any(names) else None
+
+    @property
+    def origin(self) -> str:
+        return next(filter(None, self.origins), "")
 
     @cached_property
     def is_ragged(self) -> bool:
-        return None in self.shape
+        """Whether its values share no shape."""
+        return None in self.shape or self.dtype == OPAQUE
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -94,6 +130,8 @@ class Field:
 
     def recomputed(self, **changes: Any) -> "Field":
         """The field after its values were changed, when the way it was stored no longer applies."""
+        if prod(size or 0 for size in changes.get("shape", self.shape)) != len(self.dimensions):
+            changes = {"dimensions": (), **changes}
         return replace(self, **{"encoding": None, "swapped": False, "hints": {}, **changes})
 
     def hinted(self, format: str, hint: Any) -> "Field":
@@ -119,6 +157,9 @@ class Schema:
     def with_role(self, *roles: Role | None) -> dict[str, Field]:
         return {key: spec for key, spec in self.fields.items() if spec.role in roles}
 
+    def role_of(self, key: str) -> Role | None:
+        return self.fields[key].role if key in self.fields else None
+
     def key_of(self, role: Role) -> str | None:
         return next(iter(self.with_role(role)), None)
 
@@ -127,6 +168,9 @@ class Schema:
 
     def origin_of(self, key: str) -> str:
         return (self.fields.get(key) or self.attributes[key]).origin or key
+
+    def notes(self, note: Note, keys: Collection[str]) -> list[Note]:
+        return [note.about(spec.origin or key) for key, spec in self.fields.items() if key in keys]
 
     @cached_property
     def row_bytes(self) -> int:
@@ -143,3 +187,89 @@ def dtype_name(dtype: np.dtype) -> str:
 @cache
 def array_dtype(name: str) -> np.dtype:
     return np.dtype(object if name == TEXT else name)
+
+
+_NAMES = {
+    Role.OBSERVATION: "observation observations obs",
+    Role.NEXT_OBSERVATION: "next_observation next_observations next_obs",
+    Role.ACTION: "action actions",
+    Role.REWARD: "reward rewards",
+    Role.DISCOUNT: "discount discounts",
+    Role.TASK: "language_instruction natural_language_instruction instruction task",
+    Role.FIRST: "is_first",
+    Role.LAST: "is_last",
+    Role.TERMINAL: "is_terminal terminal terminals terminated terminations",
+    Role.TIMEOUT: "timeout timeouts truncated truncations",
+}
+_ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+_GROUPS = (Role.OBSERVATION, Role.NEXT_OBSERVATION, Role.ACTION)
+_BOOKKEEPING = re.compile(r"(infos?/|log[_/]|(time|timestamp|done|dones|success|step_type|index)$|.*_index$)")
+
+
+def conventional_role(key: str, spec: Field) -> tuple[Role, str] | None:
+    """The role and label that a name stands for throughout the field, if any."""
+    parts = re.split(r"[/.]", key)
+    if spec.dtype == TEXT and not spec.shape and _ROLES.get(parts[-1]) is Role.TASK:
+        return Role.TASK, ""
+    if key == "next.reward":
+        parts = ["reward"]
+    if parts[0] == "state" and spec.dtype != TEXT:
+        return Role.OBSERVATION, key
+    role = _ROLES.get(parts[0])
+    if role in _GROUPS:
+        rest = parts[2:] if len(parts) > 2 and parts[1] == "images" else parts[1:]
+        unnamed = "" if role is Role.ACTION else "image" if spec.image else "state"
+        return role, "/".join(rest) or unnamed
+    is_one_number = spec.dtype != TEXT and spec.shape in ((), (1,))
+    if role in (Role.REWARD, Role.DISCOUNT, *FLAGS) and len(parts) == 1 and is_one_number:
+        return role, ""
+    return None
+
+
+def image_layout(key: str, spec: Field) -> Literal["hwc", "chw", "hw"] | None:
+    if not spec.is_numeric or spec.dtype == "bool":
+        return None
+    shape = spec.fixed_shape
+    named = re.search(r"image|img|rgb|depth|pixel|cam", key.lower()) is not None
+    if len(shape) == 3 and (named or spec.dtype == "uint8"):
+        if shape[2] in (1, 3, 4) and min(shape[:2]) > (1 if named else 4):
+            return "hwc"
+        if (shape[0] == 1 or shape[0] % 3 == 0) and shape[0] <= 24 and min(shape[1:]) > 4:
+            return "chw"
+    if len(shape) == 2 and min(shape) > 4 and ("depth" in key.lower() or (named and spec.dtype == "uint8")):
+        return "hw"
+    return None
+
+
+def infer_field(key: str, spec: Field, unnamed: Role | None = Role.OBSERVATION) -> Field:
+    """Adds role, label and image layout. `unnamed` is the role of numbers whose name says nothing."""
+    spec = replace(spec, image=spec.image or image_layout(key, spec))
+    fallback = None if spec.dtype == TEXT or _BOOKKEEPING.match(key) else unnamed
+    role, label = conventional_role(key, spec) or (fallback, key)
+    return replace(spec, role=role, label=label)
+
+
+def is_clock(key: str, spec: Field) -> bool:
+    return (
+        spec.is_numeric and spec.shape in ((), (1,)) and re.fullmatch(r"(.*[/.])?(time|timestamps?)", key) is not None
+    )
+
+
+def with_meaning(key: str, spec: Field) -> Field:
+    """Adds what a name tells in any format: an image's modality, and that a field without a role is a clock."""
+    if not spec.image:
+        return replace(spec, role=Role.TIME) if spec.role is None and is_clock(key, spec) else spec
+    if "depth" in key.lower():
+        return replace(spec, modality="depth")
+    if re.search("mask|segment", key.lower()):
+        return replace(spec, modality="mask")
+    return replace(spec, modality=spec.modality or ("depth" if spec.channels == 1 and spec.dtype != "uint8" else "rgb"))
+
+
+def with_meanings(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """A bare `state` gives way to an observation of that name in its group."""
+    grouped = {spec.label for key, spec in fields.items() if spec.role is Role.OBSERVATION and key != spec.label}
+    outranked = [key for key, spec in fields.items() if spec.role is Role.OBSERVATION and key == spec.label in grouped]
+    return {
+        key: with_meaning(key, replace(spec, role=None) if key in outranked else spec) for key, spec in fields.items()
+    }

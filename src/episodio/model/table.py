@@ -1,14 +1,15 @@
 """Where each episode is: the result of a scan."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from episodio.model.columns import objects
-from episodio.model.episode import DEFAULT_SPLIT, Ending
+from episodio.model.episode import DEFAULT_SPLIT, Ending, EpisodeData
 from episodio.model.errors import DataError
+from episodio.model.schema import Schema
 
 UNKNOWN_LENGTH = -1
 
@@ -24,19 +25,30 @@ class EpisodeRef(NamedTuple):
     ending: Ending | None = None  # Set where the scan knows better than the episode's own rows.
     detail: Any = None  # Whatever else the reader needs; small and picklable.
     problem: DataError | None = None  # Damage that the scan met. Reading raises it, and --skip-bad goes on.
-    piece: tuple[int, int] | None = None  # The stored rows to take, where a long episode is split.
+    segment: tuple[int, int] | None = None  # The range of rows to take, if not all.
     number: int = 0  # Its position in its source.
     source: int = 0
+    # The user's changes to this episode alone. It is given the segment, and cuts that too.
+    revision: Callable[[Schema, tuple[int, int] | None, EpisodeData], EpisodeData] | None = None
 
 
 _NUMERIC = ("start", "length", "number", "source")
 
 
 class EpisodeTable:
-    """EpisodeRefs stored by column, at 88 bytes or less an episode."""
+    """EpisodeRefs stored by column, at 96 bytes or less an episode.
 
-    def __init__(self, columns: dict[str, np.ndarray]) -> None:
-        self.columns = columns
+    `facts` are optional columns, such as the return. They hold for the episodes as read: a transform voids them.
+    """
+
+    def __init__(self, columns: dict[str, np.ndarray], facts: Mapping[str, np.ndarray] | None = None) -> None:
+        self.columns, self.facts = columns, facts or {}
+
+    def with_facts(self, facts: Mapping[str, np.ndarray]) -> "EpisodeTable":
+        return EpisodeTable(self.columns, {**self.facts, **facts})
+
+    def without_facts(self) -> "EpisodeTable":
+        return EpisodeTable(self.columns)
 
     @classmethod
     def of(cls, count: int, **given: Any) -> "EpisodeTable":
@@ -58,10 +70,12 @@ class EpisodeTable:
         return self.updated(number=np.arange(len(self)))
 
     def updated(self, **given: Any) -> "EpisodeTable":
-        return EpisodeTable({**self.columns, **{name: _column(name, v, len(self)) for name, v in given.items()}})
+        return EpisodeTable(
+            {**self.columns, **{name: _column(name, v, len(self)) for name, v in given.items()}}, self.facts
+        )
 
     def take(self, positions: slice | np.ndarray | Sequence[int]) -> "EpisodeTable":
-        return EpisodeTable({name: column[positions] for name, column in self.columns.items()})
+        return EpisodeTable(*({name: c[positions] for name, c in part.items()} for part in (self.columns, self.facts)))
 
     def __len__(self) -> int:
         return len(self.columns["start"])
@@ -79,6 +93,8 @@ class EpisodeTable:
 def _column(name: str, value: Any, count: int) -> np.ndarray:
     if name in _NUMERIC:
         return np.broadcast_to(np.asarray(value, np.int64), count)
+    if name == "detail" and isinstance(value, np.ndarray) and value.dtype == np.int64:
+        return value  # A fifth of the size of Python's numbers.
     if isinstance(value, list | np.ndarray):
         return objects(list(value))
     return np.broadcast_to(objects([value]), count)

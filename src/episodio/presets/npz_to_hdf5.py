@@ -6,22 +6,24 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.npz import NpzFile
-from episodio.engine.outcome import Conversion
-from episodio.engine.plan import make_plan
+from episodio.engine.plan import Mode, make_plan
+from episodio.engine.result import Conversion
 from episodio.engine.run import run
-from episodio.engine.screening import screen
+from episodio.engine.select import validate
 from episodio.formats.dreamer import DreamerReader
 from episodio.formats.drq import DrqWriter
-from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame, catch_damage
+from episodio.model.episode import EpisodeData
+from episodio.model.errors import DataError, catch_data_error, parsing
+from episodio.model.limits import positive
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
-from episodio.model.options import RunOptions, WriteOptions
-from episodio.model.parsing import positive
 from episodio.model.schema import Field, Role, Schema
 from episodio.model.view import View
+from episodio.options.formats import ShardOptions
+from episodio.options.io import RunOptions
+from episodio.presets import NOT_IN_OUTPUT
 from episodio.storage.files import files_in
-from episodio.transforms import fields, pictures
+from episodio.transforms import fields, images
 
 
 class _EpisodeReader(DreamerReader):
@@ -33,13 +35,9 @@ class _EpisodeReader(DreamerReader):
         for needed in (["image", "observation"], ["action"], ["reward"], ["discount", "is_terminal"]):
             if not any(key in schema.fields for key in needed):
                 raise DataError(f"it has no field {' or '.join(needed)}, which a Dreamer episode needs.")
-        return (
-            schema
-            if "discount" in schema.fields
-            else schema.with_fields({"discount": Field("float32", role=Role.DISCOUNT)})
-        )
+        return schema.with_fields({"discount": schema.fields.get("discount") or Field("float32", role=Role.DISCOUNT)})
 
-    def episode_of(self, file: NpzFile) -> Episode:
+    def episode_of(self, file: NpzFile) -> EpisodeData:
         """Older files have float64 where newer ones have float32. The first file's type holds if no value changes."""
         episode = super().episode_of(file)
         for key in ("action", "reward", "discount"):
@@ -48,16 +46,16 @@ class _EpisodeReader(DreamerReader):
                 with np.errstate(all="ignore"):
                     cast = np.asarray(column).astype(dtype)
                 if np.array_equal(cast, column, equal_nan=True):
-                    note = Note(Kind.INFO, key, f"{column.dtype} becomes {dtype}, values equal")
-                    episode = episode.with_columns({key: cast}).remarking(note)
+                    text = "{old} becomes {new}, values equal"
+                    note = Note(Kind.INFO, "cast", key, text, old=column.dtype, new=dtype)
+                    episode = episode.with_columns({key: cast}).with_notes(note)
         return episode
 
 
-class _DataFileWriter(DrqWriter):
-    def earlier_output(self) -> list[Path]:
-        with catch_damage():
-            return [self.output] if hdf5.has_datasets(self.output, "step_type") else []
-        return []
+def _earlier_output(output: Path) -> list[Path]:
+    with catch_data_error():
+        return [output] if hdf5.has_datasets(output, "step_type") else []
+    return []
 
 
 def npz_to_hdf5(input_dir: Path, output_dir: Path, capacity: int | None, options: RunOptions) -> Conversion:
@@ -66,11 +64,11 @@ def npz_to_hdf5(input_dir: Path, output_dir: Path, capacity: int | None, options
     if capacity:
         view = _newest(view, positive("--capacity", capacity), options.skip_bad)
     camera = "image" if "image" in view.schema.fields else "observation"
-    view = fields.keep(view, [camera, "action", "reward", "discount"], "not part of this command's output")
-    view = pictures.resize(view, (84, 84), "cubic")
+    view = fields.keep(view, [camera, "action", "reward", "discount"], NOT_IN_OUTPUT)
+    view = images.resize(view, (84, 84), "cubic")
     view = view.described(hints={"drq": "float64"})
-    writer = _DataFileWriter(output_dir / "data.hdf5", WriteOptions())
-    return run(make_plan(screen(view, options), writer, {}, is_drop_in=True), options)
+    writer = DrqWriter(output_dir / "data.hdf5", ShardOptions())
+    return run(make_plan(validate(view, options), writer, {}, Mode.UPDATE, _earlier_output), options)
 
 
 def _newest(view: View, capacity: int, skip_bad: bool) -> View:
@@ -78,9 +76,11 @@ def _newest(view: View, capacity: int, skip_bad: bool) -> View:
     first, steps = len(view), 0
     while first and steps < capacity:
         first -= 1
-        with catch_damage() as damage, blame(view.locate(first)):
+        with catch_data_error() as damage, parsing(view.locate(first)):
             steps += len(view.sources[0].reader.read(view.table[first])) - 1
         if damage.error and not skip_bad:
             raise damage.error
-    text = f"--capacity keeps the newest {len(view) - first} of {len(view)} episodes, with {steps} steps"
-    return view.select(slice(first, None)).noting(Note(Kind.EDIT, "", text))
+    text = "--capacity keeps the newest {kept} of {total} episodes, with {steps} steps"
+    return view.select(slice(first, None)).with_notes(
+        Note(Kind.EDIT, "capacity", "", text, kept=len(view) - first, total=len(view), steps=steps)
+    )

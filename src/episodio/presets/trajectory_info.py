@@ -1,7 +1,7 @@
 """The side file that gives each row of a D4RL dataset its episode's number, and each episode its return."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,15 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.containers.hdf5_writing import create_hdf5
+from episodio.engine.destination import side_file
 from episodio.engine.manifests import load_manifest
 from episodio.engine.progress import Console
-from episodio.engine.side_files import side_file
 from episodio.engine.workers import start_workers
 from episodio.formats.d4rl.reader import D4rlReader
-from episodio.model.errors import DataError, UsageError, blame, catch_damage
+from episodio.model.errors import DataError, UsageError, catch_data_error, parsing
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions, RunOptions
+from episodio.options.formats import BoundaryOptions
+from episodio.options.io import RunOptions
 
 _BLOCK_ROWS = 1 << 20
 _SUFFIX = "-trajectory-info.hdf5"
@@ -42,7 +43,7 @@ def _usual_files() -> list[Path]:
     return [file for file in files if file.exists()]
 
 
-def trajectory_infos(files: list[Path], reading: ReadOptions, options: RunOptions) -> Iterator[TrajectoryInfo]:
+def trajectory_infos(files: list[Path], reading: BoundaryOptions, options: RunOptions) -> Iterator[TrajectoryInfo]:
     # `*.hdf5` on a second run also names the first run's outputs.
     datasets = [file for file in files if not file.name.endswith(_SUFFIX)] or files or _usual_files()
     by_output: dict[Path, Path] = {}
@@ -51,23 +52,23 @@ def trajectory_infos(files: list[Path], reading: ReadOptions, options: RunOption
             raise UsageError(f"{other} and {path} would both write {_output_for(path)}. Name only one, or rename it.")
     tasks = ((path, partial(_info_or_damage, path, reading, options)) for path in by_output.values())
     skipped = 0
-    with start_workers(options) as workers:
+    with start_workers(replace(options, workers=1) if len(by_output) == 1 else options) as workers:
         for _, found in workers.map(tasks):
             if isinstance(found, DataError):
                 skipped += 1
-                Console().tell([Note(Kind.WARNING, "", f"skipped {found}")])
+                Console().log_notes([Note(Kind.WARNING, "skipped", "", "skipped {problem}", problem=found)])
             else:
                 yield found
     if skipped == len(by_output):
-        raise DataError("No file is sound.")
+        raise DataError("No file is valid.")
 
 
-def _info_or_damage(path: Path, reading: ReadOptions, options: RunOptions) -> TrajectoryInfo | DataError:
+def _info_or_damage(path: Path, reading: BoundaryOptions, options: RunOptions) -> TrajectoryInfo | DataError:
     """Ids must cover every row, so --skip-bad leaves out whole files."""
     try:
         return _trajectory_info(path, reading, options)
     except DataError as error:
-        if not options.skip_bad or error.may_pass:
+        if not options.skip_bad or not error.is_damage:
             raise
         return error
 
@@ -76,16 +77,16 @@ def _output_for(path: Path) -> Path:
     return path.parent / ((path.stem if path.suffix.lower() in hdf5.SUFFIXES else path.name) + _SUFFIX)
 
 
-def _trajectory_info(path: Path, reading: ReadOptions, options: RunOptions) -> TrajectoryInfo:
+def _trajectory_info(path: Path, reading: BoundaryOptions, options: RunOptions) -> TrajectoryInfo:
     if not path.is_file():
         raise DataError("there is no such file. Check the path.", path)
-    view = D4rlReader.open(path, reading, load_manifest(path)[0])
-    Console(quiet=not options.progress).tell(view.notes)
+    view = D4rlReader.open(path, reading, load_manifest(path)[0], is_sampled=True)
+    Console(quiet=not options.progress).log_notes(view.notes)
     starts, lengths = (view.table.columns[name] for name in ("start", "length"))
     if not len(view):
         raise DataError("it has no rows, so there are no trajectories to number.", path)
     output = _output_for(path)
-    with hdf5.open_hdf5(path) as source, blame(path):
+    with hdf5.open_hdf5(path) as source, parsing(path):
         shape, returns = source["terminals"].shape, _returns(source["rewards"], starts, lengths)
     if output.exists() and not options.overwrite and not _has_ids(output, starts, shape):
         raise UsageError(
@@ -109,7 +110,7 @@ def _ids(starts: np.ndarray, shape: tuple[int, ...]) -> Iterator[tuple[slice, np
 
 
 def _has_ids(path: Path, starts: np.ndarray, shape: tuple[int, ...]) -> bool:
-    with catch_damage(), hdf5.open_hdf5(path) as file, blame(path):
+    with catch_data_error(), hdf5.open_hdf5(path) as file, parsing(path):
         stored = file["tids"]
         return stored.shape == shape and all(np.array_equal(stored[r], ids) for r, ids in _ids(starts, shape))
     return False

@@ -1,14 +1,13 @@
 """Getting files onto the disk. An object store needs none of this."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-
-from episodio.storage.remote import is_remote
 
 _SYNCS_AT_ONCE = 16
 _STARTS_WRITEBACK = hasattr(os, "posix_fadvise")
@@ -16,16 +15,29 @@ _STARTS_WRITEBACK = hasattr(os, "posix_fadvise")
 
 def sync(path: Path) -> None:
     """Waits until a file's bytes, or a folder's names, are on the disk."""
-    if is_remote(path) or (sys.platform == "win32" and path.is_dir()):
+    if sys.platform == "win32" and path.is_dir():
         return
     descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        _flush(descriptor)
     except OSError:
         if not path.is_dir():  # Some network file systems cannot sync a folder.
             raise
     finally:
         os.close(descriptor)
+
+
+def _flush(descriptor: int) -> None:
+    if sys.platform == "darwin":  # There, fsync leaves the bytes in the drive's own cache.
+        import fcntl
+
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # As on network file systems.
+                raise
+    os.fsync(descriptor)
 
 
 def sync_staged(path: Path) -> None:
@@ -53,17 +65,15 @@ def start_writeback(path: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-class Flusher:
+class Flusher(ThreadPoolExecutor):
     """Writeback only reaches the disk's own cache. A sync of any file empties that, so one runs beside the work."""
 
-    def __init__(self, pool: Executor) -> None:
-        self._pool = pool
-        self._latest: Future[None] | None = None
+    _latest: Future[None] | None = None
 
     def offer(self, staged: Path) -> None:
         if _STARTS_WRITEBACK and (self._latest is None or self._latest.done()):
             self.wait()
-            self._latest = self._pool.submit(sync_staged, staged)
+            self._latest = self.submit(sync_staged, staged)
 
     def wait(self) -> None:
         """Raises what the latest sync did."""

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TypeAlias, cast
 
-from episodio.model.errors import DataError, blame
-from episodio.storage.remote import address, is_remote, is_url, remote_path, retrying
+from episodio.model.errors import Code, DataError, parsing
+from episodio.storage.backends import storage_of
+from episodio.storage.remote import is_remote, is_url, remote_path
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -16,7 +17,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 def locate(path: PathLike) -> Path:
     if isinstance(path, str) and is_url(path):
         return Path(path.removeprefix("file://")) if path.startswith("file://") else remote_path(path)
-    return cast(Path, path) if is_remote(cast(Path, path)) else Path(path).expanduser()
+    return remote_path(path) if is_remote(cast(Path, path)) else Path(path).expanduser()
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
@@ -28,25 +29,11 @@ def entries(folder: Path, hidden: bool = False) -> tuple[list[Path], list[Path]]
     """The files and the folders directly inside, in natural order."""
     if not folder.is_dir():
         return [], []
-    with blame(folder):
-        found = [entry for entry in _listed(folder) if hidden or not _is_litter(entry[0])]
+    with parsing(folder):
+        found = [entry for entry in storage_of(folder).children(folder) if hidden or not _is_litter(entry[0])]
     found.sort(key=lambda entry: natural_key(entry[0]))
     files = [folder / name for name, is_folder in found if not is_folder]
     return files, [folder / name for name, is_folder in found if is_folder]
-
-
-def _listed(folder: Path) -> list[tuple[str, bool]]:
-    if not is_remote(folder):
-        with os.scandir(folder) as scan:
-            return [(entry.name, entry.is_dir()) for entry in scan]
-    system, key = address(folder)
-    try:
-        items = retrying(folder, lambda: system.ls(key, detail=True))
-    except FileNotFoundError:  # SeaweedFS lists a folder for a while after its last object has gone.
-        return []
-    found = {item["name"].rstrip("/"): item["type"] for item in items}
-    # Some tools mark a folder with an empty object of its own name.
-    return [(name.rpartition("/")[2], kind == "directory") for name, kind in found.items() if name != key.rstrip("/")]
 
 
 def _is_litter(name: str) -> bool:
@@ -95,13 +82,9 @@ def inside(folder: Path, name: str) -> Path:
 
 def open_file(path: Path) -> BinaryIO:
     try:
-        if is_remote(path):
-            from episodio.storage.remote_file import RemoteFile
-
-            return cast(BinaryIO, RemoteFile(path))
-        return path.open("rb")
+        return storage_of(path).open(path)
     except FileNotFoundError:
-        raise DataError("the file is missing. Restore it from a good copy.", path) from None
+        raise DataError("the file is missing. Restore it from a good copy.", path, Code.MISSING) from None
 
 
 def leading_bytes(path: Path, count: int) -> bytes:
@@ -110,24 +93,15 @@ def leading_bytes(path: Path, count: int) -> bytes:
 
 
 def read_json(path: Path) -> Any:
-    with blame(path), open_file(path) as file:
+    with parsing(path), open_file(path) as file:
         return json.loads(file.read())
 
 
 def read_bytes(path: Path) -> bytes:
     """Raises FileNotFoundError, for callers to whom absence is no damage."""
-    if not is_remote(path):
-        return path.read_bytes()
-    system, key = address(path)
-    return retrying(path, lambda: system.cat_file(key))
+    return storage_of(path).read(path)
 
 
 def file_state(path: Path) -> tuple[int, str]:
     """The size, and something that changes whenever the content does."""
-    if not is_remote(path):
-        state = path.stat()
-        return state.st_size, str(state.st_mtime_ns)
-    system, key = address(path)
-    info = retrying(path, lambda: system.info(key))
-    marks = (info.get(name) for name in ("ETag", "etag", "blob_id", "mtime", "LastModified", "created"))
-    return info["size"], str(next(filter(None, marks), ""))
+    return storage_of(path).state(path)

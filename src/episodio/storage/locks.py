@@ -1,73 +1,91 @@
-"""One run at a time. Both kinds of lock raise BlockingIOError when another run holds them."""
+"""One run at a time in a working folder."""
 
 import json
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from episodio.model.errors import DataError
-from episodio.storage.changes import make_folder, remove, write_whole
+from episodio.model.errors import DataError, UsageError
+from episodio.storage.backends import storage_of
 from episodio.storage.durability import boot_mark
-from episodio.storage.files import read_bytes
-from episodio.storage.remote import address, is_remote, retrying
 
 LEASE_SECONDS = 90
-
-
-def exclusive_lock(path: Path) -> AbstractContextManager[None]:
-    return _lease(path) if is_remote(path) else _system_lock(path)
+_LOCK, _LEASE = "lock", "lock.lease"
 
 
 @contextmanager
-def _system_lock(path: Path) -> Iterator[None]:
+def locked_folder(folder: Path, output: Path) -> Iterator[None]:
+    """Makes the folder for work on `output`. If it is left empty it goes, with any parents that were made for it."""
+    storage = storage_of(folder)
+    made = [folder, *(parent for parent in folder.parents if storage.can_rename and not parent.exists())]
+    storage.make_folder(folder)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_disk_lock(folder, made) if storage.has_locks else _lease(folder / _LOCK))
+        except (BlockingIOError, FileNotFoundError) as error:
+            if isinstance(error, BlockingIOError) or storage.has_locks:
+                raise UsageError(f"Another run is writing {output}. Wait for it, or choose another path.") from None
+            raise UsageError(f"The bucket of {output} does not exist. Create it first.") from None
+        try:
+            yield
+        finally:
+            stack.close()
+            with suppress(DataError, OSError):
+                if not storage.has_locks and not storage.sizes_under(folder):
+                    storage.remove_tree(folder)
+
+
+@contextmanager
+def _disk_lock(folder: Path, made: list[Path]) -> Iterator[None]:
     """The system releases it however the holder dies."""
-    with path.open("ab") as file:
-        if sys.platform == "win32":
-            import msvcrt
+    from filelock import lock_descriptor
 
-            try:
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            except PermissionError as error:
-                raise BlockingIOError from error
-        else:
-            import fcntl
-
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise
-            except OSError:  # Lustre and some NFS mounts have no locks.
-                with _lease(path.with_suffix(".lease")):
-                    yield
-                return
-            # The last holder may have deleted the file between our open and our lock.
-            if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                raise BlockingIOError
-        yield
+    with ExitStack() as stack:
+        descriptor = stack.enter_context((folder / _LOCK).open("ab")).fileno()
+        try:
+            is_ours = lock_descriptor(descriptor, blocking=False)
+        except OSError:  # Lustre and some NFS mounts have no locks.
+            is_ours = stack.enter_context(_lease(folder / _LEASE))
+        # The last holder may have deleted the file between our open and our lock.
+        if not (is_ours and os.path.samestat(os.fstat(descriptor), (folder / _LOCK).stat())):
+            raise BlockingIOError
+        try:
+            yield
+        finally:
+            if os.name == "nt":  # Windows cannot delete an open file.
+                stack.close()
+            with suppress(OSError):
+                if set(os.listdir(folder)) <= {_LOCK, _LEASE}:
+                    (folder / _LOCK).unlink()
+                    stack.close()
+                    for empty in made:
+                        empty.rmdir()
 
 
 @contextmanager
-def _lease(path: Path) -> Iterator[None]:
+def _lease(path: Path) -> Iterator[bool]:
     """A file that its holder keeps fresh. It lapses with time, or at once if its holder was here and has died."""
+    import socket
+
     import psutil
 
-    holder = {"machine": _machine(), "pid": os.getpid(), "started": psutil.Process().create_time()}
-    holder["run"] = os.urandom(8).hex()
+    machine = f"{socket.gethostname()} {boot_mark()}"
+    holder = {"machine": machine, "pid": os.getpid(), "started": psutil.Process().create_time()}
+    holder["run"], storage = os.urandom(8).hex(), storage_of(path)
 
     def content() -> bytes:
         return json.dumps({**holder, "renewed": time.time()}).encode()
 
     if (other := _read_lease(path)) is None:
-        _create(path, content())
-    elif _is_held(other):
+        storage.write(path, content(), is_new=True)
+    elif _is_held(other, machine):
         raise BlockingIOError
     else:
-        write_whole(path, content())
+        storage.write(path, content())
         time.sleep(0.5)  # Two runs may have taken over at once. The later write wins.
     if (_read_lease(path) or {}).get("run") != holder["run"]:
         raise BlockingIOError
@@ -76,45 +94,30 @@ def _lease(path: Path) -> Iterator[None]:
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 6):
             with suppress(DataError, OSError):
-                write_whole(path, content())
+                storage.write(path, content())
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
-        yield
+        yield True
     finally:
         released.set()
         renewer.join()
         with suppress(DataError):
-            remove(path)
-
-
-def _machine() -> str:
-    import socket
-
-    return f"{socket.gethostname()} {boot_mark()}"
-
-
-def _create(path: Path, content: bytes) -> None:
-    if not is_remote(path):
-        return write_whole(path, content)
-    system, key = address(path)
-    make_folder(path.parent)
-    with suppress(FileExistsError):
-        retrying(path, lambda: system.pipe_file(key, content, mode="create"))
+            storage.remove(path)
 
 
 def _read_lease(path: Path) -> dict[str, Any] | None:
     try:
-        return json.loads(read_bytes(path))
+        return json.loads(storage_of(path).read(path))
     except FileNotFoundError:
         return None
 
 
-def _is_held(lease: dict[str, Any]) -> bool:
+def _is_held(lease: dict[str, Any], machine: str) -> bool:
     import psutil
 
-    if lease["machine"] != _machine():
+    if lease["machine"] != machine:
         return time.time() - lease["renewed"] < LEASE_SECONDS
     try:
         process = psutil.Process(lease["pid"])

@@ -1,19 +1,21 @@
 """Where tasks write: files of the future dataset, and parts that a later task assembles."""
 
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from fastcrc import crc32
 
 from episodio.model.errors import lack_of_space
-from episodio.storage import changes
+from episodio.storage.backends import storage_of
 from episodio.storage.files import file_state, inside, open_file
-from episodio.storage.remote import address, forget_listings, is_remote
+from episodio.storage.remote import forget_listings
 
 OUTPUT, PARTS, SCRATCH = "output", "parts", "scratch"
+_FICLONE = 0x40049409  # In fcntl only from Python 3.12.
 
 # By name within the staging folder: a file's size, and its checksum if it is a part on a disk, which is never synced.
 Written: TypeAlias = dict[str, tuple[int, int | None]]
@@ -23,7 +25,7 @@ class Workspace:
     """One task's access to the staging folder. A file appears whole or not at all, so a task may run twice."""
 
     def __init__(self, staging: Path) -> None:
-        self.staging = staging
+        self.staging, self._storage = staging, storage_of(staging)
         self.written: Written = {}
 
     def output(self, name: str) -> AbstractContextManager[Path]:
@@ -50,25 +52,25 @@ class Workspace:
 
     def adopt(self, name: str, existing: Path) -> None:
         """Makes a finished file part of the dataset, without moving its bytes where the storage allows."""
-        if is_remote(self.staging) and is_remote(existing) and address(existing)[0] is address(self.staging)[0]:
-            changes.copy(existing, inside(self.staging, f"{OUTPUT}/{name}"))
-            self.written[f"{OUTPUT}/{name}"] = file_state(existing)[0], None
+        size, staged = file_state(existing)[0], f"{OUTPUT}/{name}"
+        if not self._storage.can_rename and self._storage.link(existing, inside(self.staging, staged)):
+            self.written[staged] = size, None
             return
         with self.output(name) as path:
-            if is_remote(existing):
+            if not storage_of(path).link(existing, path):
                 with open_file(existing) as source, path.open("wb") as target:
-                    copy_range(source, 0, file_state(existing)[0], target)
-            else:
-                changes.copy(existing, path)
+                    copy_range(source, 0, size, target)
 
     @contextmanager
     def _create(self, name: str, is_passing: bool = False) -> Iterator[Path]:
-        target, is_local = inside(self.staging, name), not is_remote(self.staging)
-        scratch = (self.staging / SCRATCH if is_local else temporary_folder()) / f"{os.urandom(8).hex()}{target.suffix}"
+        target = inside(self.staging, name)
+        folder = self.staging / SCRATCH if self._storage.can_rename else temporary_folder()
+        scratch = folder / f"{os.urandom(8).hex()}{target.suffix}"
         try:
             yield scratch
-            self.written[name] = scratch.stat().st_size, checksum(scratch) if is_local and is_passing else None
-            changes.move(scratch, target)
+            crc = checksum(scratch) if is_passing and self._storage.needs_sync else None
+            self.written[name] = scratch.stat().st_size, crc
+            self._storage.move(scratch, target)
         except Exception as error:
             if (number := lack_of_space(error)) is None:
                 raise
@@ -89,6 +91,18 @@ def checksum(path: Path) -> int:
         while block := file.read(1 << 18):
             crc = crc32.iscsi(block, crc)
     return crc
+
+
+def clone_file(source: Path, target: Path) -> None:
+    """A copy that is a file of its own. Where the file system can, the two share their blocks."""
+    with open_file(source) as original, target.open("wb") as copy:
+        if sys.platform == "linux" and storage_of(source).has_cheap_reads:
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.ioctl(copy, _FICLONE, original.fileno())
+                return
+        copy_range(original, 0, file_state(source)[0], copy)
 
 
 def copy_range(source: BinaryIO, start: int, size: int, target: BinaryIO) -> None:

@@ -1,1 +1,1 @@
-"""Pure steps from episode to episode."""
+"""Pure transforms from episode to episode."""

@@ -41,7 +41,7 @@ def test_antmaze_flags_goal_rows_that_are_no_resets(scan):
     arrays = d4rl_arrays([1001, 1001], "OO")
     arrays["terminals"] = np.isin(np.arange(2002), range(600, 605)).astype(np.float32)
     found, note = scan(arrays)
-    assert found == [1001, 1001] and "'timeouts'" in note.text and "0 of 5 sampled terminals" in note.text
+    assert found == [1001, 1001] and "'timeouts'" in note.text and "0 of 1 terminals, which stays set" in note.text
     assert scan(arrays, boundaries="legacy")[0] == [601, 1, 1, 1, 1, 1000, 397]
     assert scan(arrays, boundaries="either")[0] == [601, 1, 1, 1, 1, 396, 1001]
     assert scan(arrays, boundaries="terminals")[0] == [601, 1, 1, 1, 1, 1397]

@@ -101,3 +101,61 @@ def test_the_caller_may_have_the_file_open_too(tmp_path):
     assert dataset[0]["actions"].shape == (4, 1)
     with h5py.File(path) as file:
         assert len(file["rewards"]) == 4
+
+
+def everything(path):
+    """Each node's and attribute's type and value."""
+    found = {}
+
+    def visit(name, node):
+        found[name] = (node.dtype, node.shape, repr(np.asarray(node[()]).tolist())) if hasattr(node, "dtype") else None
+        for key, value in node.attrs.items():
+            found[name, key] = node.attrs.get_id(key).dtype, repr(value)
+
+    with h5py.File(path) as file:
+        visit("", file)
+        file.visititems(visit)
+    return found
+
+
+@pytest.mark.parametrize(("name", "episodes"), [("d4rl/door-human-v0.hdf5", 25), ("d3rlpy/cartpole_v1.1.0.h5", 1582)])
+def test_the_samples_match_what_h5py_reads(tmp_path, samples, name, episodes):
+    view, stored = view_of(samples / name), load_hdf5(samples / name)
+    assert len(view) == episodes and not any(note.needs_attention for note in view.notes)
+    ends = np.cumsum(view.known_lengths()) - 1
+    np.testing.assert_array_equal(ends, np.flatnonzero(stored.get("episode_terminals", stored["terminals"])))
+    assert [ending == "terminated" for ending in view.table.columns["ending"]] == (
+        stored["terminals"][ends] > 0
+    ).tolist()
+    assert not episodio.convert(samples / name, tmp_path / "out.hdf5").losses
+    assert everything(tmp_path / "out.hdf5") == everything(samples / name)
+    episodio.convert(samples / name, tmp_path / "out.zarr", to="diffusion-policy")
+    actions = np.concatenate([episode["action"] for episode in arrays_of(tmp_path / "out.zarr")])
+    np.testing.assert_array_equal(actions.reshape(stored["actions"].shape), stored["actions"])
+
+
+def test_attributes_and_empty_nodes_stay_where_they_are(tmp_path):
+    arrays = d4rl_arrays([8, 8, 5], "TO-") | {"infos/goal": np.ones(21), "version": "1.0", "action_low": np.ones(2)}
+    arrays |= {"ep_len": [8, 8, 5], "episode_returns": np.arange(3.0), "names": np.array([b"a", b"bc"])}
+    source = save_hdf5(tmp_path / "source.hdf5", arrays)
+    with h5py.File(source, "a") as file:
+        file.attrs.update(version=3, env="Hopper", fixed=np.bytes_(b"\xff"), joints=["a", "é"], none=h5py.Empty("f4"))
+        file["infos"].attrs["scale"], file["actions"].attrs["unit"] = np.float32([1, 2]), "rad"
+        file.create_group("notes/empty").attrs["why"] = True
+        file["void"], file["no_rows"] = h5py.Empty("i2"), np.zeros((0, 3))
+    for before, after in (("source", "once"), ("once", "twice")):
+        assert not episodio.convert(tmp_path / f"{before}.hdf5", tmp_path / f"{after}.hdf5").losses
+        assert everything(tmp_path / f"{after}.hdf5") == everything(source)
+    episodio.convert(source, tmp_path / "edited.hdf5", drop=["infos"], episodes="1:")
+    found = everything(tmp_path / "edited.hdf5")
+    assert ("actions", "unit") in found and not {"infos/goal", "ep_len", "episode_returns"} & found.keys()
+
+
+def test_what_cannot_be_carried_is_named_or_dropped(tmp_path, cli, arrays):
+    source = save_hdf5(tmp_path / "source.hdf5", arrays | {"infos/records": np.zeros(32, "i4,f4")})
+    with h5py.File(source, "a") as file:
+        file["kind"], file.attrs["first"] = np.dtype("f4"), file["actions"].ref
+    assert sorted(view_of(source).sources[0].reader.left()) == [("attribute", "first"), ("node", "kind")]
+    assert "loss: infos/records" in cli("convert", source, "-o", tmp_path / "a.hdf5").err
+    cli("convert", source, "-o", tmp_path / "out.hdf5", "--drop", "infos/records")
+    np.testing.assert_equal(load_hdf5(tmp_path / "out.hdf5"), arrays)

@@ -2,7 +2,6 @@ import pytest
 
 import episodio
 from episodio.engine.discovery import open_dataset
-from episodio.model.options import ReadOptions
 
 
 @pytest.fixture
@@ -20,4 +19,4 @@ def convert(tmp_path):
 
 @pytest.fixture
 def read():
-    return lambda path: open_dataset(path, ReadOptions())
+    return lambda path: open_dataset(path, {})

@@ -7,7 +7,10 @@ import pytest
 from support import episodes as made
 from support import lerobot_files as files
 from support.frames import frame_number, frame_numbers
+from support.oracle import OracleError
 from support.videos import packets
+
+import episodio
 
 pytestmark = pytest.mark.conformance
 
@@ -133,3 +136,53 @@ def test_its_tools_edit_our_output(tmp_path, convert, read, oracle):
     numbers = [[64 * episode + step for step in range(length)] for episode, length in enumerate(made.LENGTHS)]
     for name, expected in (("merged", numbers * 2), ("fewer", numbers[:1] + numbers[3:])):
         assert [frame_numbers(episode.columns[IMAGE]) for episode in read(tmp_path / name)] == expected
+
+
+@pytest.mark.parametrize("has_matrix", [True, False])
+def test_a_copy_of_all_that_it_can_write_is_its_equal(tmp_path, convert, read, oracle, has_matrix):
+    call, source = oracle("lerobot"), tmp_path / "a"
+    features = {
+        IMAGE: {"dtype": "video", "shape": (48, 64, 3), "names": ["height", "width", "channel"]},
+        "observation.images.wrist": {"dtype": "image", "shape": (48, 64, 3), "names": AXES},
+        DEPTH: {"dtype": "video", "shape": (48, 64, 1), "names": AXES, "info": {"is_depth_map": True}},
+        "observation.matrix": {"dtype": "float32", "shape": (2, 3), "names": ["row", "column"]},
+        "action": {"dtype": "float32", "shape": (3,), "names": ["motors"]},
+        "grip": {"dtype": "float32", "shape": (1,), "names": ["grip"]},
+        "next.done": {"dtype": "bool", "shape": (1,), "names": None},
+        "note": {"dtype": "string", "shape": (1,), "names": None},
+    }
+    episodes = [
+        {
+            IMAGE: made.frames(0, number, range(length)),
+            "observation.images.wrist": made.frames(1, number, range(length)),
+            DEPTH: made.depths(number, range(length)) // 7,
+            "observation.matrix": made.coded(1, number, range(length), 6).reshape(-1, 2, 3),
+            "action": made.coded(3, number, range(length), 3),
+            "grip": made.coded(5, number, range(length), 1),
+            "next.done": np.arange(length)[:, None] == length - 1,
+            "note": [f"step {step}" for step in range(length)],
+            "task": [made.task(number)] * length,
+        }
+        for number, length in enumerate([4, 4, 6])  # After an odd length, lerobot cannot seek in its own depth video.
+    ]
+    if not has_matrix:
+        for holder in (features, *episodes):
+            del holder["observation.matrix"]
+    call("with_lerobot.write", source, 10, features, episodes)
+    call("with_lerobot.annotate", source)
+    ours, losses = convert(source, lossless=True, verify=True)
+    np.testing.assert_equal(call("with_lerobot.read", ours)[0], call("with_lerobot.read", source)[0])
+    assert files.read_info(ours) == files.read_info(source) and not losses
+    assert call("with_lerobot.scores", ours, "progress") == call("with_lerobot.scores", source, "progress")
+    last = call("with_lerobot.scores", convert(source, episodes="2")[0], "progress")
+    assert last == {"index": [0, 2], "episode_index": [0, 0], "frame_index": [0, 2], "value": [2, 2.5]}
+    if has_matrix:  # lerobot cannot merge its own dataset either.
+        with pytest.raises(OracleError, match="PandasArrayExtensionDtype"):
+            call("with_lerobot.merge", [str(source), str(source)], tmp_path / "merged")
+        return
+    call("with_lerobot.merge", [str(source), str(ours)], tmp_path / "merged")
+    call("with_lerobot.delete_episodes", tmp_path / "merged", [1], tmp_path / "fewer")
+    firsts = [frame_numbers(episode.columns[IMAGE])[0] for episode in read(tmp_path / "fewer")]
+    assert firsts == [0, 128, 0, 64, 128]
+    for root in (source, ours, tmp_path / "merged", tmp_path / "fewer"):
+        assert episodio.check(root)["ok"]

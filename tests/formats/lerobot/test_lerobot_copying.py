@@ -11,6 +11,7 @@ from support.lerobot_files import CAMERA, numbers_of, save_v2, save_v3, shown_nu
 from support.outputs import snapshot
 from support.videos import packets, read_video, write_video
 
+import episodio
 from episodio import DataError
 
 
@@ -50,7 +51,7 @@ def test_a_merge_resumes_between_reading_and_copying(tmp_path, cli, monkeypatch)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("episodio.formats.lerobot.clips.copy_video", fail)
+        patch.setattr("episodio.formats.lerobot.video.clone_file", fail)
         cli("merge", *sources, "-o", tmp_path / "resumed", status=1)
     assert not list(tmp_path.glob(".resumed*/parts/*.mp4"))
     assert "Resuming" in cli("merge", *sources, "-o", tmp_path / "resumed", "--engine", "processes").err
@@ -158,6 +159,13 @@ def test_a_stride_is_planned_as_a_transcode(tmp_path, convert):
     assert "encoded as av1 video at CRF 30" in losses
 
 
+def test_the_plan_of_a_trim_does_not_promise_a_copy(tmp_path):
+    source = save_v3(tmp_path / "a", (4, 6))
+    for trim in ("1:", None):
+        plan = episodio.convert(source, tmp_path / "b", trim=trim, dry_run=True).plan
+        assert ("remux, or encode again" in plan) == bool(trim)
+
+
 def test_depth_video_keeps_its_bits_and_scale(tmp_path, convert, read):
     source = save_v2(tmp_path / "a", (3,))
     codes = np.broadcast_to(np.array([0, 2048, 4095], np.uint16)[:, None, None], (3, 48, 64)).copy()
@@ -187,7 +195,6 @@ def test_annotations_and_modality_follow_the_renumbered_tasks(tmp_path, convert)
 
 
 def test_a_store_works_as_source_and_destination(tmp_path, convert):
-    import episodio
 
     source = save_v2(tmp_path / "a")
     episodio.convert(source, f"memory://{tmp_path.name}/v3", to="lerobot", progress=False)

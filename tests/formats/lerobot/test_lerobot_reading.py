@@ -1,7 +1,6 @@
 """Reading LeRobot datasets as people publish them, and refusing damaged ones."""
 
 import io
-import json
 
 import numpy as np
 import pytest
@@ -56,7 +55,7 @@ def test_deviations_of_public_v2_datasets(tmp_path, read):
         b"\xef\xbb\xbf" + (root / "meta/episodes.jsonl").read_bytes().replace(b"\n", b"\r\n\r\n")
     )
     view = read(root)
-    view.require_sound()
+    view.require_valid()
     assert shown(view) == NUMBERS
     assert view.schema.fields["observation.state"].names == ("x", "y")
     assert view.read(1).columns["task"][0] == files.task_of(1)
@@ -75,7 +74,7 @@ def test_to_timestamp_may_be_one_frame_short(tmp_path, read):
     assert shown(read(tmp_path)) == NUMBERS
 
 
-def test_a_picture_declared_channels_first_reaches_rlds_channels_last(tmp_path, convert, read):
+def test_a_image_declared_channels_first_reaches_rlds_channels_last(tmp_path, convert, read):
     root, frames, cells = save_v2(tmp_path / "a", (3,)), numbered_frames(range(3), 32, 48), []
     for frame in frames:
         Image.fromarray(frame).save(file := io.BytesIO(), "PNG")
@@ -105,8 +104,27 @@ def test_splits_extra_episode_columns_and_records(tmp_path, read):
     view = read(root)
     assert [episode.split for episode in view] == ["train", "train", "val"]
     assert str(view.schema.attributes["score"]) == "int16[]"
-    assert [json.loads(episode.attributes["steps"]) for episode in view] == [[{"a": 1}], [], None]
-    assert json.loads(view.read(1).columns["said"][0]) == [{"role": "user"}]
+    assert [episode.attributes["steps"] for episode in view] == [[{"a": 1}], [], None]
+    assert view.read(1).columns["said"][0] == [{"role": "user"}]
+
+
+def test_state_columns_are_observations(tmp_path, read):
+    columns = {"state": [[1.0, 2.0]] * 2, "state.grip": [0.0, 1.0], "observation.state": None}
+    edit_table(v2_data(save_v2(tmp_path, (2,)), 0), **columns)
+    edit_info(tmp_path, lambda info: info["features"].pop("observation.state"))
+    assert {"state", "state.grip"} <= read(tmp_path).schema.with_role(Role.OBSERVATION).keys()
+
+
+def test_a_damaged_column_or_task_list_can_be_dropped(tmp_path, convert):
+    path = v2_data(root := save_v2(tmp_path / "a"), 1)
+    content, at = bytearray(path.read_bytes()), files.pq.read_metadata(path).row_group(0).column(1).data_page_offset
+    content[at : at + 16] = b"\xff" * 16
+    path.write_bytes(content)
+    (root / "meta/tasks.jsonl").write_text("{")
+    for kept in ("action", "task"):
+        with pytest.raises(DataError, match="cannot be read"):
+            convert(root, keep=[kept])
+    assert files.state_numbers(convert(root, drop=["action", "task"])[0]) == NUMBERS
 
 
 def cut_short(path):
@@ -171,8 +189,8 @@ def test_a_bad_data_file_is_named(tmp_path, convert, fault):
 
 
 def test_rows_of_another_episode_are_never_taken(tmp_path, convert):
-    edit_table(save_v3(tmp_path / "a") / EPISODES, dataset_from_index=[0, 5, 10])
-    with pytest.raises(DataError, match=r"episode 1.*own rows say otherwise"):
+    edit_table(save_v3(tmp_path / "a") / EPISODES, dataset_from_index=[0, 5, 10], length=[5, 5, 3])
+    with pytest.raises(DataError, match=r"episode [01].*own rows say otherwise"):
         convert(tmp_path / "a")
 
 

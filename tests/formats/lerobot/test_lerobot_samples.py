@@ -3,9 +3,11 @@
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from support.videos import packets, read_video
 
+import episodio
 from episodio import DataError, UsageError
 
 MISSING_CAMERA = "observation.images.egoview"
@@ -29,6 +31,26 @@ def test_lerobot_samples_convert(samples, convert, read, name):
     episode = read(convert(source, "rlds", episodes="1", stride=50, **options)[0]).read(0)
     assert np.array_equal(episode.columns["action"], np.asarray(read(source).read(1).columns["action"], "f4")[::50])
     assert episode.columns["language_instruction"][0].lower().startswith("pick")
+
+
+def stored_columns(root):
+    return pq.read_table(sorted(root.glob("data/*/*.parquet"))).to_pydict()
+
+
+@pytest.mark.parametrize("name", ["so101_v3.0", "unitree_g1_v2.1", "unitree_g1_v3.0", "gr00t_picknplace_v2.0"])
+def test_a_copy_has_the_rows_and_declarations_of_its_sample(samples, convert, read, name):
+    source, is_gr00t = samples / "lerobot" / name, name.startswith("gr00t")
+    dropped = [MISSING_CAMERA] * is_gr00t
+    output, _ = convert(source, read(source).schema.format, drop=dropped)
+    theirs, ours = stored_columns(source), stored_columns(output)
+    if is_gr00t:  # Its times are off the grid.
+        ours["timestamp"] = ours["source.timestamp"]
+        assert "warning: timestamp: is written as" in episodio.convert(source, "-", drop=dropped, dry_run=True).plan
+    assert {key: ours[key] for key in theirs} == theirs
+    before, after = (json.loads((root / "meta/info.json").read_text())["features"] for root in (source, output))
+    for key in before.keys() - {*dropped, *["timestamp"] * is_gr00t}:
+        assert after[key] == {"names": None} | before[key]
+    assert not [finding for finding in episodio.check(source)["findings"] if finding["kind"] == "bookkeeping"]
 
 
 def test_our_frames_are_those_of_a_plain_decode(samples, read):

@@ -163,7 +163,7 @@ def test_bytes_kept_as_floats_become_video_or_an_error(tmp_path, convert):
 
 
 @pytest.mark.parametrize("images", ["video", "frames"])
-def test_picture_statistics_do_not_overflow(tmp_path, convert, images):
+def test_image_statistics_do_not_overflow(tmp_path, convert, images):
     frames = np.zeros((4, 32, 32, 3), np.uint8)
     frames[2:] = 255
     found = statistics(convert(one_episode(tmp_path, image=frames), fps=10, images=images)[0])[IMAGE]
@@ -184,7 +184,8 @@ def test_quantiles_are_those_of_the_whole_dataset(tmp_path, convert, to, options
     for found, rows in ((statistics(output)["action"], np.concatenate(actions)), (third, actions[3])):
         expected = {name: getattr(rows, name)(axis=0) for name in ("min", "max", "mean", "std")}
         expected |= {f"q{n:02d}": np.quantile(rows, n / 100, axis=0) for n in (1, 10, 50, 90, 99)}
-        assert found == {"count": [len(rows)], **{name: pytest.approx(v.tolist()) for name, v in expected.items()}}
+        count = {"count": [len(rows)]} if to == "lerobot" or found is third else {}  # GR00T cannot read it.
+        assert found == {**count, **{name: pytest.approx(v.tolist()) for name, v in expected.items()}}
 
 
 def test_statistics_leave_out_nan(tmp_path, convert):
@@ -195,7 +196,7 @@ def test_statistics_leave_out_nan(tmp_path, convert):
 def test_an_episode_of_many_windows_equals_one_of_a_single_window(tmp_path, convert, monkeypatch):
     source = save_episodes(tmp_path / "a")
     whole, _ = convert(source, fps=10, images="frames")
-    monkeypatch.setattr("episodio.formats.lerobot.parts.WINDOW_BYTES", 15_000)
+    monkeypatch.setattr("episodio.formats.lerobot.blocks.WINDOW_BYTES", 15_000)
     windowed, _ = convert(source, fps=10, images="frames")
     assert files.stored_rows(windowed) == files.stored_rows(whole)
     for ours, theirs in zip(files.episode_list(windowed), files.episode_list(whole), strict=True):

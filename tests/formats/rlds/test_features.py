@@ -95,7 +95,7 @@ def test_every_kind_survives_renaming_and_striding(everything, oracle, judge, tm
 @pytest.mark.parametrize("judge", ["tfds", OLD])
 def test_every_kind_can_be_declared_afresh(everything, oracle, judge, tmp_path, monkeypatch):
     """As when the values come from another format, which says nothing of how to store them."""
-    monkeypatch.setattr("episodio.formats.rlds.planning._stored_leaf", lambda spec: None)
+    monkeypatch.setattr("episodio.formats.rlds.adapt._stored_leaf", lambda spec: None)
     folder, given = everything
     episodio.convert(folder, tmp_path / "out", drop="scalar", engine="threads")
     assert differing(oracle(judge)("with_tfds_features.read", tmp_path / "out"), given) == ["steps/scalar"]

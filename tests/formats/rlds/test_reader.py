@@ -14,8 +14,8 @@ from episodio import DataError
 from episodio.containers import example, tfrecord
 from episodio.formats.rlds import features
 from episodio.formats.rlds.reader import RldsReader
-from episodio.model.options import ReadOptions
 from episodio.model.schema import Alignment
+from episodio.options.formats import LastRowOptions
 
 
 @pytest.fixture
@@ -225,7 +225,7 @@ def many(folder, count, first=0):
 
 
 def value_at(folder, position):
-    return RldsReader.open(folder, ReadOptions(last_row="real"), None).read(position).columns["a"][0]
+    return RldsReader.open(folder, LastRowOptions(last_row="real"), None).read(position).columns["a"][0]
 
 
 @pytest.fixture
@@ -270,7 +270,7 @@ def test_a_remote_shard_is_scanned_only_as_far_as_needed(tmp_path, headers_read)
 def test_a_whole_run_over_a_remote_shard_meets_a_wrong_count(tmp_path, listed):
     list_lengths(folder := many(tmp_path / "made", 10), [listed])
     with pytest.raises(DataError, match="holds 10 episodes"):
-        list(RldsReader.open(in_memory(folder), ReadOptions(), None))
+        list(RldsReader.open(in_memory(folder), LastRowOptions(), None))
 
 
 def test_found_below_a_parent_folder_among_litter(tmp_path):

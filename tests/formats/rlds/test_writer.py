@@ -10,7 +10,7 @@ import episodio
 from episodio import DataError
 from episodio.containers import example
 from episodio.formats.rlds import features
-from episodio.formats.rlds.encoding import Record
+from episodio.formats.rlds.records import Record
 from episodio.model.columns import Computed
 
 OLD = pytest.param("tfds-old", marks=pytest.mark.conformance)
@@ -84,8 +84,8 @@ def test_shards_are_filled_up_to_a_size_in_bytes(tmp_path, edit):
 def test_encoding_gives_the_lists_that_copying_does(tmp_path, monkeypatch):
     source = save_rlds(tmp_path / "source")
     assert "copied unchanged" in episodio.convert(source, tmp_path / "a/out", shard_size=4).plan
-    monkeypatch.setattr("episodio.formats.rlds.writer.RldsWriter._can_copy", lambda self, reader: False)
-    monkeypatch.setattr("episodio.formats.rlds.encoding.WINDOW_BYTES", 1)
+    monkeypatch.setattr("episodio.formats.rlds.writer.RldsJob.can_copy", lambda self, reader: False)
+    monkeypatch.setattr("episodio.formats.rlds.records.WINDOW_BYTES", 1)
     assert "copied unchanged" not in episodio.convert(source, tmp_path / "b/out", shard_size=4).plan
 
     def parsed(folder):

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from episodio.analysis.diff.episodes import SIDES, Findings, Mismatch, Rules, compare_episodes
+from episodio.analysis.diff.inventory import compare_inventories
 from episodio.analysis.diff.rules import Terms, settle
-from episodio.analysis.folding import in_order
 from episodio.engine.progress import Console
+from episodio.engine.scan import in_order
 from episodio.engine.workers import Workers
 from episodio.model.episode import DEFAULT_SPLIT
-from episodio.model.errors import blame, listing
+from episodio.model.errors import listing
 from episodio.model.view import View
 
 DIFF_VERSION = 1
@@ -70,10 +71,11 @@ def _stores_splits(view: View) -> bool:
 def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers, console: Console) -> dict[str, Any]:
     """As `episodio diff --json` prints it."""
     rules, mismatches, notes = settle((a.schema, b.schema), terms)
-    differences = [_described(mismatch) for mismatch in (*matching.mismatches, *mismatches)]
+    unequal, uncompared = compare_inventories((a, b), rules, terms)
+    differences = [_described(mismatch) for mismatch in (*matching.mismatches, *mismatches, *unequal)]
     most = len(differences) + _MOST_LISTED
     a, b = a.select(matching.ours), b.select(matching.theirs)
-    remarks: dict[tuple[str, str], tuple[int, float]] = {}
+    tally: dict[tuple[str, str], tuple[int, float]] = {}
     by_field, differing = Counter[str](), 0
     runs = in_order([a, b], partial(_compare_run, rules), workers, console, "comparing")
     for position, found in enumerate(found for run in runs for found in run):
@@ -81,15 +83,13 @@ def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers
         by_field.update({mismatch.field or mismatch.kind: 1 for mismatch in found.mismatches})
         for mismatch in found.mismatches[: most - len(differences)]:
             differences.append(_described(mismatch, (a.table[position].number, b.table[position].number)))
-        for key, amount in found.remarks.items():
-            count, largest = remarks.get(key, (0, 0.0))
-            remarks[key] = count + 1, max(largest, amount)
-    for (name, text), (count, largest) in remarks.items():
+        for key, amount in found.notes.items():
+            count, largest = tally.get(key, (0, 0.0))
+            tally[key] = count + 1, max(largest, amount)
+    for (name, text), (count, largest) in tally.items():
         some = "" if count == len(a) else f" (in {count} of {len(a)} episodes)"
         figure = f" {largest:.3g}" if largest else ""
         notes.append(f"{name}{': ' if name else ''}{text}{figure}{some}")
-    if keys := {**a.schema.metadata, **b.schema.metadata}:
-        notes.append(f"the datasets' metadata is not compared ({listing(keys)})")
     return {
         "diff_version": DIFF_VERSION,
         "equal": not differences,
@@ -98,16 +98,12 @@ def compare(a: View, b: View, matching: Matching, terms: Terms, workers: Workers
         "differing_by_field": dict(by_field),
         "fields": [{"a": str(rule.pair.a), "b": str(rule.pair.b)} for rule in rules.paired],
         "differences": differences,
-        "notes": [*matching.notes, *notes],
+        "notes": [*matching.notes, *notes, *uncompared],
     }
 
 
 def _compare_run(rules: Rules, a: View, b: View) -> list[Findings]:
-    found = []
-    for position in range(len(a)):
-        with blame(f"{a.locate(position)} or {b.locate(position)}"):
-            found.append(compare_episodes(rules, (a.schema, b.schema), a.read(position), b.read(position)))
-    return found
+    return [compare_episodes(rules, (a.schema, b.schema), *episodes) for episodes in zip(a, b, strict=True)]
 
 
 def _described(mismatch: Mismatch, numbers: Sequence[int | None] = (None, None)) -> dict[str, Any]:

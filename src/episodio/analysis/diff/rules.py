@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 
 from episodio.analysis.diff.episodes import SIDES, Mismatch, Rule, Rules
 from episodio.analysis.diff.frames import TOLERANCE
-from episodio.analysis.diff.lineage import Lineage
-from episodio.analysis.diff.pairing import Pair, Place, pair_fields
+from episodio.analysis.diff.pairing import FieldRef, Lineage, Pair, pair_fields
 from episodio.analysis.diff.values import shape_problem
 from episodio.model.notes import Kind
 from episodio.model.schema import FLAGS, TEXT, Role, Schema
@@ -44,7 +43,7 @@ class Terms:
 def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mismatch], list[str]]:
     """The rules for each episode, the differences that the schemas show, and notes on what is not compared."""
     pairs, lone = pair_fields(schemas, terms.lineages, terms.names)
-    lone = [place for place in lone if place.key not in terms.ignored]
+    lone = [ref for ref in lone if ref.key not in terms.ignored]
     is_one_format = schemas[0].format == schemas[1].format
     rules, mismatches, notes = Rules([], [], [], is_one_format, not terms.is_strict), [], []
     for pair in pairs:
@@ -59,17 +58,17 @@ def settle(schemas: tuple[Schema, Schema], terms: Terms) -> tuple[Rules, list[Mi
         else:
             rules.paired.append(_rule(pair, lone, terms))
     followed = [later for rule in rules.paired for later in rule.later if later]
-    for place in lone:
-        if any(place.side == later.side and place.key == later.key for later in followed):
+    for ref in lone:
+        if any(ref.side == later.side and ref.key == later.key for later in followed):
             continue
-        if why := _excuse(place, terms, is_one_format):
-            notes.append(f"{place}: only {SIDES[place.side]} has it ({why})")
-            if place.spec.role is Role.TERMINAL and _is_made(place, terms):
-                rules.made_terminals.append(place)
-        elif place.spec.role in (Role.REWARD, Role.TASK) and not (terms.is_strict or place.spec.is_ragged):
-            rules.blank.append(place)
+        if why := _excuse(ref, terms, is_one_format):
+            notes.append(f"{ref}: only {SIDES[ref.side]} has it ({why})")
+            if ref.spec.role is Role.TERMINAL and _is_made(ref, terms):
+                rules.made_terminals.append(ref)
+        elif ref.spec.role in (Role.REWARD, Role.TASK) and not (terms.is_strict or ref.spec.is_ragged):
+            rules.blank.append(ref)
         else:
-            mismatches.append(Mismatch("field", str(place), None, f"only {SIDES[place.side]} has it"))
+            mismatches.append(Mismatch("field", str(ref), None, f"only {SIDES[ref.side]} has it"))
     rates = [schema.fps for schema in schemas]
     if rates[0] and rates[1] and abs(rates[0] / rates[1] - 1) > 1e-6:
         mismatches.append(Mismatch("fps", "", None, f"{rates[0]:g} frames a second against {rates[1]:g}"))
@@ -82,13 +81,11 @@ def _is_corrected(pair: Pair, terms: Terms) -> bool:
     return pair.a.spec.role is not Role.TERMINAL and terms.invented(pair) is not None
 
 
-def _rule(pair: Pair, lone: list[Place], terms: Terms) -> Rule:
+def _rule(pair: Pair, lone: list[FieldRef], terms: Terms) -> Rule:
     specs, lost = (pair.a.spec, pair.b.spec), terms.lost(pair)
     is_lossy = all(spec.image for spec in specs) and any(spec.lossy for spec in specs)
     later = _later(pair.a, pair.b, lone), _later(pair.b, pair.a, lone)
-    dropped = (
-        place and (lineage := terms.lineages[1 - place.side]) and lineage.said(place.name, Kind.LOSS) for place in later
-    )
+    dropped = (ref and (lineage := terms.lineages[1 - ref.side]) and lineage.said(ref.name, Kind.LOSS) for ref in later)
     return Rule(
         pair,
         tolerance=terms.tolerance if is_lossy and (lost or not terms.is_strict) else 0,
@@ -100,39 +97,39 @@ def _rule(pair: Pair, lone: list[Place], terms: Terms) -> Rule:
     )
 
 
-def _later(place: Place, partner: Place, lone: list[Place]) -> Place | None:
+def _later(ref: FieldRef, partner: FieldRef, lone: list[FieldRef]) -> FieldRef | None:
     """The field that holds this observation one step later, if the other side has none."""
-    if Role.OBSERVATION not in (place.spec.role, partner.spec.role):
+    if Role.OBSERVATION not in (ref.spec.role, partner.spec.role):
         return None
     for other in lone:
-        is_next = other.side == place.side and other.spec.role is Role.NEXT_OBSERVATION and other.span is None
-        if is_next and (other.spec.label, str(other.spec)) == (place.spec.label, str(place.spec)):
+        is_next = other.side == ref.side and other.spec.role is Role.NEXT_OBSERVATION and other.span is None
+        if is_next and (other.spec.label, str(other.spec)) == (ref.spec.label, str(ref.spec)):
             return other
     return None
 
 
-def _is_made(place: Place, terms: Terms) -> bool:
-    lineage = terms.lineages[place.side]
-    if lineage is None or place.span is not None:
+def _is_made(ref: FieldRef, terms: Terms) -> bool:
+    lineage = terms.lineages[ref.side]
+    if lineage is None or ref.span is not None:
         return False
-    return not lineage.origins.get((place.key, place.is_attribute))
+    return not lineage.origins.get((ref.key, ref.is_attribute))
 
 
-def _excuse(place: Place, terms: Terms, is_one_format: bool) -> str | None:
+def _excuse(ref: FieldRef, terms: Terms, is_one_format: bool) -> str | None:
     """Why it is no difference that only one side has this."""
-    theirs = terms.lineages[1 - place.side]
-    if theirs and (why := theirs.why_dropped(place.name)):
+    theirs = terms.lineages[1 - ref.side]
+    if theirs and (why := theirs.why_dropped(ref.name)):
         return f"the conversion noted: {why}"
-    if _is_made(place, terms):
+    if _is_made(ref, terms):
         return "the conversion added it"
-    if 0 in place.spec.shape:
+    if 0 in ref.spec.shape:
         return "it is empty"
-    if is_one_format and not (place.spec.role in FLAGS or _BOOKKEEPING.fullmatch(place.key)):
+    if is_one_format and not (ref.spec.role in FLAGS or _BOOKKEEPING.fullmatch(ref.key)):
         return None
-    if terms.is_strict and place.side == 0 and place.spec.role not in (Role.FIRST, Role.LAST):
+    if terms.is_strict and ref.side == 0 and ref.spec.role not in (Role.FIRST, Role.LAST):
         return None
-    if place.spec.role in FLAGS:
+    if ref.spec.role in FLAGS:
         return "lengths and endings are compared instead"
-    if place.spec.role is Role.DISCOUNT and theirs is None:
+    if ref.spec.role is Role.DISCOUNT and theirs is None:
         return "most formats have no discount"
-    return "it numbers or bounds the rows" if _BOOKKEEPING.fullmatch(place.key) else None
+    return "it numbers or bounds the rows" if _BOOKKEEPING.fullmatch(ref.key) else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from episodio.analysis.diff.frames import FrameJudge
-from episodio.analysis.diff.pairing import Place
+from episodio.analysis.diff.pairing import FieldRef
 from episodio.model.columns import Column
 from episodio.model.schema import TEXT
 
@@ -23,26 +23,26 @@ class Outcome:
     is_too_still: bool = False
 
 
-def row_shape(place: Place) -> tuple[int | None, ...]:
+def row_shape(ref: FieldRef) -> tuple[int | None, ...]:
     """With channels last, and without the sizes of 1 that formats add and remove."""
-    shape = place.spec.shape if place.span is None else (len(place.span),)
-    shape = (*shape[1:], shape[0]) if place.spec.image == "chw" else shape
+    shape = ref.spec.shape if ref.span is None else (len(ref.span),)
+    shape = (*shape[1:], shape[0]) if ref.spec.image == "chw" else shape
     return tuple(size for size in shape if size != 1)
 
 
-def shape_problem(a: Place, b: Place) -> str | None:
+def shape_problem(a: FieldRef, b: FieldRef) -> str | None:
     ours, theirs = row_shape(a), row_shape(b)
     is_flattened = a.size == b.size and 1 in (len(ours), len(theirs)) and not (a.spec.image and b.spec.image)
     fits = ours == theirs or is_flattened or _is_as_stored(a, b) or a.spec.is_ragged or b.spec.is_ragged
     return None if fits and (a.spec.dtype == TEXT) == (b.spec.dtype == TEXT) else f"{a.spec} against {b.spec}"
 
 
-def _is_as_stored(a: Place, b: Place) -> bool:
-    """Whether one side may simply not know that the field is a picture."""
+def _is_as_stored(a: FieldRef, b: FieldRef) -> bool:
+    """Whether one side may simply not know that the field is an image."""
     return a.spec.shape == b.spec.shape and not (a.spec.image and b.spec.image) and a.span is b.span is None
 
 
-def compare_columns(a: Place, ours: Column, b: Place, theirs: Column, tolerance: float) -> Outcome:
+def compare_columns(a: FieldRef, ours: Column, b: FieldRef, theirs: Column, tolerance: float) -> Outcome:
     """With a `tolerance`, the rows are lossy frames."""
     outcome, judge = Outcome(), FrameJudge(tolerance) if tolerance else None
     is_exact = True
@@ -66,21 +66,21 @@ def compare_columns(a: Place, ours: Column, b: Place, theirs: Column, tolerance:
     return outcome
 
 
-def _windows(a: Place, ours: Column, b: Place, theirs: Column) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+def _windows(a: FieldRef, ours: Column, b: FieldRef, theirs: Column) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     rows = max(1, _WINDOW_BYTES // max(1, a.spec.row_bytes, b.spec.row_bytes))
     moves_channels = not _is_as_stored(a, b)
     for start in range(0, len(ours), rows):
         left, right = (
-            _arranged(place, np.asarray(column[start : start + rows]), moves_channels)
-            for place, column in ((a, ours), (b, theirs))
+            _arranged(ref, np.asarray(column[start : start + rows]), moves_channels)
+            for ref, column in ((a, ours), (b, theirs))
         )
         yield start, left, right.reshape(left.shape) if left.size == right.size else right
 
 
-def _arranged(place: Place, values: np.ndarray, moves_channels: bool) -> np.ndarray:
-    if place.span is not None:
-        return values.reshape(len(values), -1)[:, place.span.start : place.span.stop]
-    return np.moveaxis(values, 1, -1) if place.spec.image == "chw" and moves_channels else values
+def _arranged(ref: FieldRef, values: np.ndarray, moves_channels: bool) -> np.ndarray:
+    if ref.span is not None:
+        return values.reshape(len(values), -1)[:, ref.span.start : ref.span.stop]
+    return np.moveaxis(values, 1, -1) if ref.spec.image == "chw" and moves_channels else values
 
 
 def _unequal(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
@@ -105,6 +105,8 @@ def _unequal(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, float]:
 def _same_object(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, str) and isinstance(theirs, str):
         return ours == theirs
+    if not all(isinstance(value, np.ndarray | np.generic | str) for value in (ours, theirs)):
+        return repr(ours) == repr(theirs)  # Opaque values, in which NaN equals NaN.
     left, right = np.atleast_1d(ours), np.atleast_1d(theirs)
     if left.shape != right.shape:
         return False

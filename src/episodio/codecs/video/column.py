@@ -7,19 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from episodio.codecs.video.releases import one_thread
 from episodio.codecs.video.track import Span, Track
 from episodio.model.columns import LazyColumn
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import DataError, parsing
+from episodio.storage.cache import LruCache
 
 _WORTH_SEEKING = 4  # Packets that a new decoder would have to save.
+
+_REFORMATTERS = LruCache(256)  # Setting one up takes longer than converting a frame.
 
 Convert = Callable[[Any], np.ndarray]  # From a PyAV frame.
 
 
 def pixels_as(pixel_format: str) -> Convert:
-    """For one column. "rgb24" and "gray" give (H, W, 3) and (H, W); "yuv444p" gives its planes as (3, H, W)."""
-    reformatter = cache(_new_reformatter)
-    return lambda frame: reformatter().reformat(frame, format=pixel_format, threads=1).to_ndarray()
+    """The formats "rgb24" and "gray" give (H, W, 3) and (H, W); "yuv444p" gives its planes as (3, H, W)."""
+
+    def convert(frame: Any) -> np.ndarray:
+        kind = frame.format.name, frame.width, frame.height, frame.colorspace, frame.color_range, pixel_format
+        reformatter = _REFORMATTERS.get((threading.get_ident(), kind), _new_reformatter)
+        return reformatter.reformat(frame, format=pixel_format, **one_thread()).to_ndarray()
+
+    return convert
 
 
 def _new_reformatter() -> Any:
@@ -57,9 +66,14 @@ class VideoFrames(LazyColumn):
                 frames[position] = pixels.reshape(self.row_shape)
         return frames
 
+    def rest(self) -> None:
+        """Frees the decoder. The next frame then takes a seek."""
+        with self._cursor.lock:
+            self._cursor.forget()
+
     def prefer_keyframes(self, positions: np.ndarray) -> np.ndarray:
         """For a sample: a position just after a keyframe gives way to it, which decodes in half the time."""
-        with blame(self.where):
+        with parsing(self.where):
             track, start, _ = self._locate()
         earlier = np.maximum(positions - 1, 0)
         is_key = track.packets["is_key"][track.packet_of[start + self.rows[np.stack([earlier, positions])]]]
@@ -67,7 +81,7 @@ class VideoFrames(LazyColumn):
 
     def copyable_span(self) -> Span | None:
         """The chosen rows as packets that can be copied, if they are one run with clean cuts."""
-        with blame(self.where):
+        with parsing(self.where):
             track, start, _ = self._locate().require_present()
         if not len(self) or (np.diff(self.rows) != 1).any():
             return None
@@ -80,6 +94,9 @@ class _Cursor:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
+        self.forget()
+
+    def forget(self) -> None:
         self._frames: Iterator[Any] = iter(())
         self._last: Any = None
 

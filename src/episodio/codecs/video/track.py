@@ -1,6 +1,6 @@
 """Where each frame of an MP4 file lies. Packets are then read by position, so no demuxer's seeking is trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +8,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from episodio.model.errors import DataError
+from episodio.codecs.video.contents import Extras, extras_of, is_fragmented
+from episodio.codecs.video.releases import reading_options, shows_index
+from episodio.model.errors import Code, DataError
 from episodio.model.limits import require_within
+from episodio.storage.errors import placeholder_problem
 from episodio.storage.files import file_state, open_file
-from episodio.storage.placeholders import placeholder_problem
 
 _BLOCK_BYTES, _BLOCK_PACKETS = 2 << 20, 4096
 _PACKET = np.dtype([("time", "i8"), ("position", "i8"), ("size", "i8"), ("is_key", "?"), ("is_hidden", "?")])
@@ -51,18 +53,18 @@ def opened_stream(path: Path) -> Iterator[tuple[Any, _Feed]]:
     try:
         file = open_file(path)
     except DataError as error:
-        if error.may_pass or path.exists():
+        if error.code is not Code.MISSING:
             raise
-        raise DataError("the video file is missing. Restore it, or leave the camera out with --drop.") from None
+        raise DataError(
+            "the video file is missing. Restore it, or leave the camera out with --drop.", code=error.code
+        ) from None
     with file:
         if not file.read(1):
             raise DataError("the video file is empty. Restore it from a good copy.")
         file.seek(0)
-        # Before release 19, PyAV fails on a tag that is not UTF-8 unless told otherwise.
-        lenient: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
         try:
             # The container is named, since a playlist under this name could lead FFmpeg to other files.
-            container = av.open(feed := _Feed(file), "r", format="mp4", **lenient)
+            container = av.open(feed := _Feed(file), "r", format="mp4", **reading_options())
         except av.FFmpegError:
             raise DataError(placeholder_problem(path) or _UNREADABLE) from None
         with container:
@@ -97,29 +99,24 @@ class Track:
     packet_of: np.ndarray  # By frame.
     times: np.ndarray  # By frame: seconds since the first.
     keys: np.ndarray  # The packets at which decoding can start.
+    first_time: float  # Of the first frame, on the file's own clock.
+    extras: Extras
 
     @classmethod
     def open(cls, path: Path) -> "Track":
         with opened_stream(path) as (stream, feed):
-            described, packets = _describe(stream), _list_packets(stream, feed)
+            described, packets = _describe(stream), _list_packets(stream, feed, path)
             time_base, fps = float(stream.time_base), float(stream.average_rate or 0)
+            first = (stream.start_time or 0) * time_base
         shown = np.flatnonzero(~packets["is_hidden"])
         packet_of = shown[np.argsort(packets["time"][shown], kind="stable")]
         frame_of = np.full(len(packets), -1)
         frame_of[packet_of] = np.arange(len(packet_of))
         ticks = packets["time"][packet_of]
         keys = np.union1d([0], np.flatnonzero(packets["is_key"]))
-        return cls(
-            path,
-            described,
-            file_state(path)[0],
-            fps,
-            packets,
-            frame_of,
-            packet_of,
-            (ticks - ticks[:1]) * time_base,
-            keys,
-        )
+        times = (ticks - ticks[:1]) * time_base
+        size, extras = file_state(path)[0], extras_of(path)
+        return cls(path, described, size, fps, packets, frame_of, packet_of, times, keys, first, extras)
 
     def __len__(self) -> int:
         return len(self.packet_of)
@@ -151,8 +148,11 @@ class Track:
             start, needed = start + len(some), _BLOCK_PACKETS
 
 
-def _list_packets(stream: Any, feed: _Feed) -> np.ndarray:
+def _list_packets(stream: Any, feed: _Feed, path: Path) -> np.ndarray:
     require_within("steps", stream.frames)
+    if not shows_index():
+        feed.is_blank = not is_fragmented(path)  # The demuxer then goes by the header, whatever it reads.
+        return _demuxed(stream, lambda packet: 0 if packet.is_corrupt else packet.size)
     entries = stream.index_entries
     if len(entries) == stream.frames:
         packets = np.fromiter(((e.timestamp, e.pos, e.size, e.is_keyframe, e.is_discard) for e in entries), _PACKET)
@@ -166,8 +166,12 @@ def _list_packets(stream: Any, feed: _Feed) -> np.ndarray:
         return packets
     # A fragmented file has no whole index.
     sizes = {entry.pos: entry.size for entry in entries}  # The demuxer shortens a packet that the file's end cuts.
+    return _demuxed(stream, lambda packet: sizes.get(packet.pos, packet.size))
+
+
+def _demuxed(stream: Any, size_of: Callable[[Any], int]) -> np.ndarray:
     found = (packet for packet in stream.container.demux(stream) if packet.size)
-    return np.fromiter(((p.pts, p.pos, sizes.get(p.pos, p.size), p.is_keyframe, p.is_discard) for p in found), _PACKET)
+    return np.fromiter(((p.pts, p.pos, size_of(p), p.is_keyframe, p.is_discard) for p in found), _PACKET)
 
 
 class Span(NamedTuple):

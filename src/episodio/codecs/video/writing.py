@@ -3,20 +3,23 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from episodio.codecs.video.column import new_packet
+from episodio.codecs.video.releases import one_thread
 from episodio.codecs.video.track import Span, opened_stream
-from episodio.model.errors import UsageError, blame, unknown_name
+from episodio.model.errors import UsageError, parsing, unknown_name
 
 DEFAULT_CRF = 30
 _HEVC_BLOCK = 64
+_SOUND_LEAD = Fraction(1, 5)  # Seconds.
 _FASTEST = Fraction(240)  # SVT-AV1 refuses a higher rate. The times in the file do not depend on what it is told.
 _ENCODERS = {"av1": "libsvtav1", "h264": "libx264", "hevc": "libx265"}
 _ALIASES = {"h265": "hevc", **{encoder: codec for codec, encoder in _ENCODERS.items()}}
@@ -35,6 +38,7 @@ def smallest_side(codec: str) -> int:
     return 1 if codec == "h264" else 32
 
 
+@cache
 def frame_rate(fps: float) -> Fraction:
     return Fraction(fps).limit_denominator(10_000)
 
@@ -46,8 +50,9 @@ class Encoding:
     height: int
     width: int
     codec: str = "h264"
-    crf: int | None = DEFAULT_CRF  # None is exact RGB, which only H.264 offers.
+    crf: int | None = DEFAULT_CRF  # None is exact: RGB in H.264, or depth in HEVC.
     keyframe_interval: int = 2
+    is_depth: bool = False  # Frames are 12-bit codes, and not colours.
 
     def __post_init__(self) -> None:
         lowest, highest = (1, 63) if self.codec == "av1" else (0, 51)
@@ -64,7 +69,7 @@ class Encoding:
     def pixel_format(self) -> str:
         """As a decoder reports it."""
         if self.crf is None:
-            return "gbrp"
+            return "gray12le" if self.is_depth else "gbrp"
         return "yuv444p" if self.codec != "av1" and (self.height % 2 or self.width % 2) else "yuv420p"
 
     @property
@@ -79,6 +84,9 @@ class Encoding:
             "h264": {"x264-params": "cpu-independent=1"},
             "hevc": {"x265-params": "log-level=none:pools=none:frame-threads=1:info=0:open-gop=0:bframes=0" + blocks},
         }
+        if self.is_depth:
+            quality = {"preset": "ultrafast"}
+            own["hevc"]["x265-params"] += ":lossless=1"
         return {"g": str(self.keyframe_interval), "threads": "1", **quality, **own[self.codec]}
 
 
@@ -106,12 +114,12 @@ def _keeping_priority() -> Iterator[None]:
 
 
 def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: float, encoding: Encoding) -> None:
-    """`frames` are uint8 RGB, channels last."""
+    """`frames` are uint8 RGB, channels last, or the uint16 codes of depth with no channel."""
     import av
     from av.video.reformatter import VideoReformatter
 
     os.environ.setdefault("SVT_LOG", "1")  # Errors only: it prints a banner for each episode otherwise.
-    is_exact, reformatter = encoding.crf is None, VideoReformatter()
+    is_rgb, reformatter = encoding.pixel_format == "gbrp", VideoReformatter()
     with _new_file(target) as container, ThreadPoolExecutor(1) as aside:
 
         def encode(frame: Any) -> None:
@@ -129,15 +137,18 @@ def encode_video(target: Path | BinaryIO, frames: Iterable[np.ndarray], fps: flo
                 packet.duration = 1
                 container.mux_one(packet)
 
-        encoder = "libx264rgb" if is_exact else _ENCODERS[encoding.codec]
+        encoder = "libx264rgb" if is_rgb else _ENCODERS[encoding.codec]
         stream = container.add_stream(encoder, frame_rate(fps), encoding.options)
         context = stream.codec_context
         context.time_base, context.framerate = 1 / frame_rate(fps), min(frame_rate(fps), _FASTEST)
         context.height, context.width = encoding.height, encoding.width
-        context.pix_fmt = pixel_format = "rgb24" if is_exact else encoding.pixel_format
+        context.pix_fmt = pixel_format = "rgb24" if is_rgb else encoding.pixel_format
         for number, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
-            frame = reformatter.reformat(frame, format=pixel_format, threads=1)
+            if encoding.is_depth:
+                frame = av.VideoFrame.from_ndarray(pixels, pixel_format)
+            else:
+                frame = av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24")
+                frame = reformatter.reformat(frame, format=pixel_format, **one_thread())
             frame.pts = number
             encode(frame)
         encode(None)
@@ -147,17 +158,22 @@ def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | Non
     """Joins clean cuts of equal streams. Times are made from frame numbers, so they never drift.
 
     `delay` is the greatest `reorder_delay` of the spans. Without it, they are all held at once.
+    Sound is copied too, so spans that have any must follow one another in one file.
     """
     if delay is None:
         spans = list(spans)
         delay = max(map(reorder_delay, spans))
     tick, written, stream = 1 / frame_rate(fps), 0, None
-    with _new_file(target) as container:
+    with _new_file(target) as container, ExitStack() as sources:
+        sound: dict[Any, Any] = {}
         for span in spans:
             track, (first, stop) = span.track, _packet_range(span)
             if stream is None:
-                with blame(""), opened_stream(track.path) as (template, _):
+                with parsing(""):
+                    template, start = sources.enter_context(opened_stream(track.path))[0], span.start
                     stream = container.add_stream_from_template(template, opaque=True)
+                    for heard in template.container.streams.audio:
+                        sound[heard] = container.add_stream_from_template(heard, opaque=True)
                 stream.time_base = Fraction(1, tick.denominator)
             shown: Sequence[int] = (track.frame_of[first:stop] - span.start + written).tolist()
             keys = track.packets["is_key"][first:stop].tolist()
@@ -167,6 +183,30 @@ def copy_video(target: Path, spans: Iterable[Span], fps: float, delay: int | Non
                 packet.pts, packet.dts, packet.duration = frame, written - delay, 1
                 container.mux_one(packet)
                 written += 1
+        for heard, copy in sound.items():
+            assert span.stop - start == written
+            for packet in _sound_of(span._replace(start=start), heard):
+                packet.stream = copy
+                container.mux_one(packet)
+
+
+def _sound_of(span: Span, stream: Any) -> Iterator[Any]:
+    """On the span's clock. It begins a little early, for the decoder's sake, and the file's edit list hides that."""
+    track = span.track
+    start, stop = (
+        round((track.first_time + track.times[frame]) / stream.time_base) if frame < len(track) else None
+        for frame in (span.start, span.stop)
+    )
+    assert start is not None
+    earliest = start - round(_SOUND_LEAD / stream.time_base)
+    with parsing(track.path):
+        stream.container.seek(earliest, stream=stream)
+        for packet in stream.container.demux(stream):
+            if packet.size and stop is not None and packet.pts >= stop:
+                return
+            if packet.size and (not span.start or packet.pts + packet.duration > earliest):
+                packet.pts, packet.dts = packet.pts - start, packet.dts - start
+                yield packet
 
 
 def _packet_range(span: Span) -> tuple[int, int]:

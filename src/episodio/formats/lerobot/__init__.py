@@ -1,1 +1,1 @@
-"""LeRobot datasets. v2.py and v3.py hold what differs between the versions; the other files serve both."""
+"""LeRobot datasets. v2.py and v3.py hold what differs between the versions; the others serve both."""

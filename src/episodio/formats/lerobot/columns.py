@@ -1,17 +1,18 @@
 """One episode's rows of a data file, as lazy columns."""
 
 from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from episodio.containers.arrow import json_texts, to_numpy
+from episodio.containers.arrow import common_type, to_objects
 from episodio.containers.parquet import ParquetRows
-from episodio.formats.lerobot.features import AS_JSON
-from episodio.model.columns import LazyColumn, objects, pick
-from episodio.model.errors import DataError
-from episodio.model.schema import Field, array_dtype
+from episodio.formats.lerobot.features import ARROW
+from episodio.model.columns import LazyColumn, as_run
+from episodio.model.errors import Code, DataError
+from episodio.model.schema import OPAQUE, Field, array_dtype
 from episodio.storage.files import inside, open_file
 
 
@@ -21,13 +22,20 @@ class TableColumn(LazyColumn):
         self._file, self._name, self._start, self._spec = rows, name, start, spec
 
     def fetch(self, rows: np.ndarray) -> np.ndarray:
-        low, high = int(rows.min()), int(rows.max()) + 1
-        array = self._file.read(self._name, self._start + low, self._start + high)
-        values = json_texts(array.to_pylist()) if AS_JSON in self._spec.hints else to_numpy(array)
-        if values[0:1].size != np.prod(self.row_shape) or not _fits(values, self.dtype):
+        run = as_run(rows)
+        low, high = (run.start, run.stop) if run else (int(rows.min()), int(rows.max()) + 1)
+        wanted = slice(None) if run else rows - low
+        if self._spec.dtype == OPAQUE:
+            array = self._file.read(self._name, self._start + low, self._start + high)
+            if common_type([kind := self._spec.hints[ARROW], array.type]) != kind:
+                problem = f"it is {array.type} here, but {kind} in the dataset. Leave the field out with --drop."
+                raise DataError(problem, code=Code.UNFIT)
+            return to_objects(array)[wanted]
+        values = self._file.values(self._name, self._start + low, self._start + high)
+        if prod(values.shape[1:]) != prod(self.row_shape) or not _fits(values, self.dtype):
             found = Field(values.dtype.name, values.shape[1:])
             raise DataError(f"it is {found} here, but {self._spec} in the dataset. Leave the field out with --drop.")
-        return pick(values.astype(self.dtype).reshape(-1, *self.row_shape), rows - low)
+        return values.astype(self.dtype).reshape(-1, *self.row_shape)[wanted]
 
 
 def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
@@ -38,14 +46,13 @@ def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
 
 
 def task_texts(tasks: Callable[[], Mapping[int, str]], numbers: Any) -> np.ndarray:
-    used, positions = np.unique(np.asarray(numbers), return_inverse=True)
-    listed = tasks()
-    if unknown := [number for number in used.tolist() if number not in listed]:
-        raise DataError(f"it names task {unknown[0]}, which is not in the dataset's list of tasks. Repair the list.")
-    return objects([listed[number] for number in used.tolist()])[positions]
+    used, listed = np.asarray(numbers).tolist(), tasks()
+    if unknown := [number for number in set(used) if number not in listed]:
+        raise DataError(f"it names task {min(unknown)}, which is not in the dataset's list of tasks. Repair the list.")
+    return np.fromiter(map(listed.__getitem__, used), object, len(used))
 
 
-class PictureFiles(Sequence[bytes]):
+class ImageFiles(Sequence[bytes]):
     """The cells of an image column, with one row group in memory."""
 
     def __init__(self, root: Path, rows: ParquetRows, name: str, start: int, length: int) -> None:

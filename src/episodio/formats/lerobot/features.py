@@ -1,6 +1,8 @@
 """From the features that info.json declares to fields. Where the files say otherwise, they are right."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -12,15 +14,29 @@ from episodio.codecs import images
 from episodio.codecs.text import normalised
 from episodio.codecs.video.column import Convert, pixels_as
 from episodio.codecs.video.track import Stream, probe
-from episodio.containers.arrow import element_dtype, json_texts, to_numpy
+from episodio.containers.arrow import common_type, element_dtype, to_numpy
 from episodio.containers.parquet import ParquetRows
-from episodio.model.errors import blame, catch_damage
+from episodio.model.columns import objects
+from episodio.model.errors import catch_data_error, parsing
 from episodio.model.limits import require_within
-from episodio.model.roles import conventional_role, picture_layout
-from episodio.model.schema import NUMBER_TYPES, TEXT, Field, Role, array_dtype, dtype_name
+from episodio.model.schema import (
+    NUMBER_TYPES,
+    OPAQUE,
+    TEXT,
+    Field,
+    Role,
+    array_dtype,
+    conventional_role,
+    dimensions_named,
+    dtype_name,
+    image_layout,
+)
 
 # Field hints. DECLARED is the feature in info.json; CODEC is equal where packets may be copied side by side.
-DECLARED, CODEC, AS_JSON = "lerobot", "lerobot-codec", "lerobot-json"
+DECLARED, CODEC = "lerobot", "lerobot-codec"
+# Of an opaque value: its Arrow type, whether JSON holds it exactly, and the file of a score.
+ARROW, IS_JSON, SCORES = "arrow", "lerobot-json", "lerobot-scores"
+AXES = ["height", "width", "channels"]
 _DEPTH_DEFAULTS = {"video.depth_min": 0.01, "video.depth_max": 10.0, "video.shift": 3.5, "video.use_log": True}
 _DEPTH_CODES = 4096
 _END_ROLES = {"next.truncated": Role.TIMEOUT, "next.terminated": Role.TERMINAL}
@@ -51,28 +67,42 @@ def with_role(key: str, spec: Field) -> Field:
     return replace(spec, role=Role.NEXT_OBSERVATION if is_next else role, label=label)
 
 
+def declared_shape(feature: Mapping[str, Any]) -> tuple[int, ...]:
+    """Empty unless it is all sizes."""
+    shape = feature.get("shape")
+    is_fixed = isinstance(shape, list | tuple) and all(isinstance(size, int | float) and size >= 0 for size in shape)
+    return tuple(map(int, feature["shape"])) if is_fixed else ()
+
+
+def opaque_field(key: str, feature: Mapping[str, Any], files: Iterable[ParquetRows]) -> Field:
+    kinds = [rows.schema.field(key).type for rows in files if key in rows.names]
+    kind = (common_type(kinds) or common_type(kinds[:1])) if kinds else None
+    return Field(OPAQUE, label=key, hints={DECLARED: feature, ARROW: kind})
+
+
 def table_field(key: str, feature: Mapping[str, Any], rows: ParquetRows | None, recorded: Field | None) -> Field:
-    dtype, shape = feature.get("dtype"), tuple(int(size) for size in feature.get("shape") or ())
+    dtype, shape = feature.get("dtype"), declared_shape(feature)
     if rows and key in rows.names:
         dtype = element_dtype(rows.schema.field(key).type)
-        with catch_damage(), blame(rows.path):
+        with catch_data_error(), parsing(rows.path):
             stored = to_numpy(rows.read(key, 0, 1)).shape[1:]
             shape = shape if shape and prod(shape) == prod(stored) else stored
+            dtype = None if dtype == TEXT and stored else dtype
     if dtype not in (TEXT, *NUMBER_TYPES) or (dtype == TEXT and prod(shape) != 1):
-        return Field(TEXT, label=key, hints={AS_JSON: True})
+        return Field(OPAQUE, label=key)
     require_within("array", prod(shape))
     if shape in ((), (1,)):  # LeRobot stores the two alike.
         is_vector = key in ("action", "observation.state") and dtype != TEXT
         shape = recorded.fixed_shape if recorded and recorded.shape in ((), (1,)) else (1,) if is_vector else ()
-    names = flat_names(feature.get("names"))
-    spec = Field(str(dtype), shape, names=names if shape == (len(names),) else None, hints={DECLARED: feature})
-    return with_role(key, replace(spec, image=picture_layout(key, spec)))
+    dimensions = dimensions_named(flat_names(feature.get("names")), shape) if len(shape) == 1 else ()
+    spec = Field(str(dtype), shape, dimensions=dimensions, hints={DECLARED: feature})
+    return with_role(key, replace(spec, image=image_layout(key, spec)))
 
 
-def _declared_size(feature: Mapping[str, Any]) -> tuple[int, int, int]:
+def declared_size(feature: Mapping[str, Any]) -> tuple[int, int, int]:
     """Height, width and channels. Names are not trusted, since many datasets have them in the other order."""
-    shape = [int(size) for size in feature["shape"]]
-    first, second, third = shape if len(shape) == 3 else [*shape, 1]
+    shape = declared_shape(feature)
+    first, second, third = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (1, 1, 3)
     require_within("pixels", prod(shape) // 3)
     return (second, third, first) if first <= 4 < third else (first, second, third)
 
@@ -84,8 +114,8 @@ def _camera(key: str, feature: Mapping[str, Any], size: Sequence[int], recorded:
 
 
 def image_field(key: str, feature: Mapping[str, Any], first: bytes | None, recorded: Field | None) -> Field:
-    size, dtype, codec = _declared_size(feature), recorded.dtype if recorded else "uint8", "png"
-    with catch_damage(), blame(key):
+    size, dtype, codec = declared_size(feature), recorded.dtype if recorded else "uint8", "png"
+    with catch_data_error(), parsing(key):
         if first:
             codec = images.sniff(first)
             pixels = images.decode(first, size[2] if codec == "jpeg" else None)
@@ -95,13 +125,13 @@ def image_field(key: str, feature: Mapping[str, Any], first: bytes | None, recor
 
 def first_stream(paths: Iterable[Path]) -> Stream | None:
     for path in paths:
-        with catch_damage(), blame(path):
+        with catch_data_error(), parsing(path):
             return probe(path)
     return None
 
 
 def video_field(key: str, feature: Mapping[str, Any], stream: Stream | None, recorded: Field | None) -> Field:
-    info, (height, width, channels) = info_of(feature), _declared_size(feature)
+    info, (height, width, channels) = info_of(feature), declared_size(feature)
     codec, pixel_format = str(info.get("video.codec")), str(info.get("video.pix_fmt"))
     if stream:
         codec, pixel_format, height, width = stream[:4]
@@ -128,25 +158,64 @@ def frame_converter(spec: Field) -> Convert:
     return lambda frame: depths[convert(frame)]
 
 
-def _depth_by_code(scale: Mapping[str, Any]) -> np.ndarray:
+def _metres_by_code(scale: Mapping[str, Any]) -> np.ndarray:
     low, high, shift = (float(scale[f"video.{name}"]) for name in ("depth_min", "depth_max", "shift"))
-    metres = np.linspace(low, high, _DEPTH_CODES)
     if scale["video.use_log"]:
-        metres = np.geomspace(low + shift, high + shift, _DEPTH_CODES) - shift
+        return np.geomspace(low + shift, high + shift, _DEPTH_CODES) - shift
+    return np.linspace(low, high, _DEPTH_CODES)
+
+
+def _depth_by_code(scale: Mapping[str, Any]) -> np.ndarray:
+    metres = _metres_by_code(scale)
     if scale["depth_unit"] == "m":
         return metres.astype(np.float32)
     return np.rint(metres * 1000).clip(0, 65535).astype(np.uint16)
 
 
+def depth_coder(scale: Mapping[str, Any]) -> Callable[[np.ndarray], np.ndarray]:
+    """Gives a frame's nearest codes, so one that was decoded with this scale gets its own again. NaN is the lowest."""
+    depths = _metres_by_code(scale) * (1 if scale["depth_unit"] == "m" else 1000)
+    bounds = (depths[1:] + depths[:-1]) / 2
+    if scale["depth_unit"] == "m":
+        return lambda frame: np.searchsorted(bounds, np.nan_to_num(frame).reshape(frame.shape[:2])).astype(np.uint16)
+    codes = np.searchsorted(bounds, np.arange(1 << 16)).astype(np.uint16)
+    return lambda frame: codes[frame.reshape(frame.shape[:2])]
+
+
+def camera_axes(feature: Mapping[str, Any], spec: Field) -> dict[str, Any]:
+    """The shape and names as declared, if they are true of the frames."""
+    size = (*spec.fixed_shape[:2], spec.channels)
+    if len(declared_shape(feature)) == 3 and declared_size(feature) == size and feature.get("names"):
+        return {"shape": list(declared_shape(feature)), "names": feature["names"]}
+    return {"shape": list(size), "names": AXES}
+
+
 def episode_values(
-    columns: Mapping[str, Sequence[Any]], recorded: Mapping[str, Field], dtypes: Mapping[str, str | None]
+    columns: Mapping[str, Sequence[Any]], recorded: Mapping[str, Field], kinds: Mapping[str, Any]
 ) -> Iterator[tuple[str, Field, np.ndarray]]:
-    """The extra columns of the episode list. One that is no regular array is read as JSON text."""
+    """The extra columns of the episode list, with the Arrow types of those that have one."""
     for key, items in columns.items():
-        dtype = recorded[key].dtype if key in recorded else dtypes.get(key)
-        values = _regular(items, dtype)
-        values = json_texts(items) if values is None else values
-        yield key, Field(dtype_name(values.dtype), values.shape[1:], label=key), values
+        kind = kinds.get(key)
+        dtype = recorded[key].dtype if key in recorded else kind and (element_dtype(kind) or OPAQUE)
+        if dtype != OPAQUE and (values := _regular(items, dtype)) is not None:
+            yield key, Field(dtype_name(values.dtype), values.shape[1:], label=key), values
+        else:
+            hints = {ARROW: kind or _exact_type(items), IS_JSON: key not in kinds or _is_json(items)}
+            yield key, Field(OPAQUE, label=key, hints=hints), objects(items)
+
+
+def _exact_type(items: Sequence[Any]) -> Any:
+    """Arrow has none for records with different keys, or for numbers among texts."""
+    import pyarrow as pa
+
+    with suppress(pa.ArrowInvalid, pa.ArrowTypeError, OverflowError, UnicodeError):
+        array = pa.array(items)
+        return array.type if array.to_pylist() == list(items) and "struct<>" not in str(array.type) else None
+    return None
+
+
+def _is_json(items: Sequence[Any]) -> bool:
+    return bool(json.loads(json.dumps(items, default=lambda _: None)) == items)
 
 
 def _regular(items: Sequence[Any], dtype: str | None) -> np.ndarray | None:
@@ -154,7 +223,7 @@ def _regular(items: Sequence[Any], dtype: str | None) -> np.ndarray | None:
     kinds = set(map(type, cells.flat))
     if kinds == {str}:
         return normalised(cells)
-    if not kinds or not kinds <= {bool, int, float}:
+    if not kinds or not (kinds == {bool} or kinds <= {int, float}):
         return None
     values = np.array(items, array_dtype(dtype) if dtype else None)
     return None if values.dtype == object else values

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,15 @@ import numpy as np
 from episodio.codecs.video.writing import frame_rate
 from episodio.model.columns import objects
 from episodio.model.episode import DEFAULT_SPLIT
-from episodio.model.errors import DataError, blame, catch_damage
-from episodio.storage.files import files_under, inside, open_file, read_json
+from episodio.model.errors import DataError, catch_data_error, parsing_metadata
+from episodio.storage.files import files_under, inside, open_file, read_json, relative_name
 
 FORMATS = ("lerobot", "lerobot-v2")
 INFO, STATS, MODALITY = "meta/info.json", "meta/stats.json", "meta/modality.json"
 EPISODES_FOLDER, TASKS_TABLE = "meta/episodes", "meta/tasks.parquet"
 EPISODE_LINES, TASK_LINES, STATS_LINES = "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/episodes_stats.jsonl"
-META_FILES = (INFO, STATS, MODALITY, TASKS_TABLE, EPISODE_LINES, TASK_LINES, STATS_LINES)
+SKETCH = "meta/episodio_sketch.json"
+META_FILES = (SKETCH, INFO, STATS, MODALITY, TASKS_TABLE, EPISODE_LINES, TASK_LINES, STATS_LINES)
 CHUNK_SIZE = 1000
 
 TASK = "task"
@@ -29,8 +31,15 @@ INDEX_COLUMNS = {
     "index": "int64",
     "task_index": "int64",
 }
-OWN_EPISODE_COLUMN = re.compile(r"episode_index|tasks|length|dataset_(from|to)_index|(data|videos|stats|meta)/.*")
-OWN_INFO_KEY = re.compile(r"codebase_version|fps|features|splits|chunks_size|total_.*|.*_path|.*_in_mb|storage_format")
+OWN_EPISODE_COLUMN = re.compile(
+    r"episode_index|tasks|length|dataset_(from|to)_index|stats/.*"
+    r"|(data|meta/episodes|videos/.*)/(chunk|file)_index|videos/.*/(from|to)_timestamp"
+)
+OWN_INFO_KEY = re.compile(
+    r"codebase_version|fps|features|splits|chunks_size|storage_format"
+    r"|total_(episodes|frames|tasks|videos|chunks)|(data|video)_(path|files_size_in_mb)|files_size_in_mb"
+)
+LOADED = re.compile(r"(data|meta/episodes)/[^/]+/[^/]+\.parquet")  # Whatever info.json says.
 TIME_TOLERANCE = 1e-4  # Seconds; LeRobot's.
 
 
@@ -44,14 +53,14 @@ def is_v2(root: Path) -> bool | None:
     """None where this is no LeRobot dataset. One whose info.json is damaged is known by its other files."""
     if not (root / INFO).is_file():
         return None
-    with catch_damage(), blame(root / INFO):
+    with catch_data_error(), parsing_metadata(root / INFO):
         return str(read_json(root / INFO)["codebase_version"]).startswith("v2")
     return True if (root / EPISODE_LINES).is_file() else False if (root / TASKS_TABLE).is_file() else None
 
 
 def read_info(root: Path, major: str) -> dict[str, Any]:
     info = read_json(root / INFO)
-    with blame(root / INFO):
+    with parsing_metadata(root / INFO):
         if not str(version := info.get("codebase_version")).startswith(major):
             raise DataError(
                 f"its version is {version}, where {major}x is expected. Episodio reads v2.0, v2.1 and v3.0."
@@ -69,7 +78,7 @@ def read_lines(path: Path) -> Iterator[Any]:
     with open_file(path) as file:
         for number, line in enumerate(file, 1):
             if line.strip():
-                with blame(f"{path}, line {number}"):
+                with parsing_metadata(path, part=f"line {number}"):
                     record = json.loads(line)
                 yield record
 
@@ -87,12 +96,18 @@ def fill(template: str, **values: object) -> str:
 
 def dataset_files(root: Path) -> list[Path]:
     folders = {"data", "videos"}
-    with catch_damage(), blame(root / INFO):
+    with catch_data_error(), parsing_metadata(root / INFO):
         templates = [read_json(root / INFO).get(key) for key in ("data_path", "video_path")]
         folders |= {str(template).split("/")[0] for template in templates if re.match(r"[\w-]+/", str(template))}
     own = [root / name for name in META_FILES if (root / name).is_file()]
     places = [inside(root, name) for name in (EPISODES_FOLDER, *sorted(folders - {"meta"}))]
     return own + [file for place in places if place.is_dir() for file in files_under(place, ".parquet", ".mp4")]
+
+
+def loaded_files(root: Path, folder: str) -> tuple[list[str], list[str]]:
+    """The Parquet files that v3.0's loader takes from a folder, in its order, and the others."""
+    names = sorted(relative_name(file, root) for file in files_under(root / folder, ".parquet"))
+    return list(filter(LOADED.fullmatch, names)), [name for name in names if not LOADED.fullmatch(name)]
 
 
 def splits_of(declared: Any, indexes: np.ndarray) -> np.ndarray:
@@ -107,5 +122,5 @@ def splits_of(declared: Any, indexes: np.ndarray) -> np.ndarray:
     return splits
 
 
-def first_task(tasks: Any) -> str:
-    return tasks if isinstance(tasks, str) else str(tasks[0]) if tasks else ""
+def listed_tasks(tasks: Any) -> tuple[str, ...]:
+    return tuple(map(sys.intern, map(str, [tasks] if isinstance(tasks, str) else tasks or ())))

@@ -7,34 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from episodio.codecs.frames import EncodedFrames, picture_field
-from episodio.containers import hdf5, hdf5_values
-from episodio.formats.contract.attributes import AttributeSurvey, as_surveyed
-from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import prevailing, schema_form
-from episodio.formats.minari import spaces
-from episodio.formats.minari.storages import (
-    MAIN_FILE,
-    METADATA,
-    PER_ACTION,
-    ArrowStorage,
-    Hdf5Storage,
-    Stored,
-    is_files,
-    is_per_action,
-)
-from episodio.model.columns import Chained, Column, LazyColumn, blank_row, held_row
-from episodio.model.episode import Episode, ending_from_flags
-from episodio.model.errors import DataError, blame, catch_damage, listing
+from episodio.codecs.frames import EncodedFrames, encoded_field
+from episodio.containers import hdf5
+from episodio.formats.base.detect import majority, schema_form
+from episodio.formats.base.hdf5_groups import AttributeScan, as_scanned
+from episodio.formats.base.reader import Reader
+from episodio.formats.minari import spaces, storages
+from episodio.formats.minari.storages import MAIN_FILE, METADATA, ArrowStorage, Hdf5Storage, Stored, is_files
+from episodio.model.columns import Column, LazyColumn, column_or_error
+from episodio.model.episode import EpisodeData, ending_from_flags
+from episodio.model.errors import DataError, catch_data_error, field_error, parsing_metadata
+from episodio.model.inventory import Item
 from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
-from episodio.model.options import ReadOptions
-from episodio.model.roles import infer_field
-from episodio.model.schema import TEXT, Alignment, Field, Role, Schema, dtype_name
+from episodio.model.schema import TEXT, Alignment, Field, Role, Schema, dtype_name, infer_field
 from episodio.model.table import UNKNOWN_LENGTH, EpisodeRef, EpisodeTable
 from episodio.model.view import View
+from episodio.options.io import ReadOptions
 from episodio.storage.files import entries, files_in, read_json, relative_name
+from episodio.transforms.alignment import REPEATED, with_final_row
 
 # What describes the files and not the data, and so is not passed on.
 OWN_METADATA = (
@@ -79,32 +71,33 @@ class MinariReader(Reader):
     @classmethod
     def open(cls, path: Path, options: ReadOptions, manifest: Manifest | None) -> View:
         folder = data_folder(path)
-        with blame(folder / METADATA):
+        with parsing_metadata(folder / METADATA):
             metadata = _metadata(folder)
             leaves, total = _leaves(metadata), int(metadata["total_episodes"])
             require_within("episodes", total)
             storage = _storage(folder, metadata.get("data_format", "hdf5"), leaves)
-        survey = AttributeSurvey()
-        refs, notes = _scan(path, storage, total, survey)
+        scan = AttributeScan()
+        refs, notes = _scan(path, storage, total, scan)
         if not refs:
             raise DataError("it holds no episodes.", path)
-        sound = [number for number, ref in enumerate(refs) if not ref.problem] or [0]
-        fields, single, short = prevailing(
-            sound, partial(_fields, storage, leaves), lambda found: (schema_form(Schema(found[0])), found[2])
+        valid = [number for number, ref in enumerate(refs) if not ref.problem] or [0]
+        fields, single, short = majority(
+            valid, partial(_fields, storage, leaves), lambda found: (schema_form(Schema(found[0])), found[2])
         )
-        text = "it has no row for the final state, so its last is repeated"
-        notes += [Note(Kind.INVENTED, key, text) for key in short]
+        notes += map(REPEATED.about, short)
         lengths = [ref.length for ref in refs]
         if min(lengths) > 0 and (steps := sum(lengths) - total) != metadata.get("total_steps", steps):
-            text = f"{folder / METADATA} counts {metadata['total_steps']} steps, but the episodes have {steps}"
-            notes.append(Note(Kind.WARNING, "", text))
+            text = "{file} counts {counted} steps, but the episodes have {steps}"
+            counts = {"counted": metadata["total_steps"], "steps": steps}
+            notes.append(Note(Kind.WARNING, "miscounted", "", text, file=folder / METADATA, **counts))
         kept = {key: value for key, value in metadata.items() if key not in OWN_METADATA}
-        schema = Schema(fields, survey.fields() | single, Alignment.FINAL_ROW, metadata=kept)
+        schema = Schema(fields, scan.fields() | single, Alignment.FINAL_ROW, metadata=kept)
         reader = cls(path, storage, replace(schema, metadata={}), short)
-        return View.of(reader, schema, EpisodeTable.of_refs(refs), [*notes, *survey.notes()])
+        return View.of(reader, schema, EpisodeTable.of_refs(refs), [*notes, *scan.notes()])
 
-    def read(self, ref: EpisodeRef) -> Episode:
-        arrays = self._storage.arrays(ref.start)
+    def read(self, ref: EpisodeRef) -> EpisodeData:
+        left: list[Item] = []
+        arrays = self._storage.arrays(ref.start, left)
         steps, specs = _count_steps(arrays), self._schema.attributes
         if ref.length not in (UNKNOWN_LENGTH, steps + 1):
             raise DataError(f"it has {steps} rewards, but its total_steps is {ref.length - 1}. Make the dataset again.")
@@ -114,12 +107,26 @@ class MinariReader(Reader):
             if key in specs:
                 attributes[key] = np.asarray(stored)[()]
             elif is_files(stored):
-                spec = self._schema.fields.get(key) or picture_field(stored[0])
-                columns[key] = _with_final_row(key, EncodedFrames.of(stored, spec), steps)
+                spec = self._schema.fields.get(key) or encoded_field(stored[0])
+                columns[key] = column_or_error(key, _with_final_row, key, EncodedFrames.of(stored, spec), steps)
             else:
-                columns[key] = _with_final_row(key, held_row(stored) if key in self._short else stored, steps)
+                columns[key] = column_or_error(
+                    key, _with_final_row, key, with_final_row(stored, None) if key in self._short else stored, steps
+                )
         ending = ending_from_flags(columns, self._schema)
-        return Episode(columns, as_surveyed(attributes, specs), ending)
+        return EpisodeData(
+            columns,
+            as_scanned(attributes, specs),
+            ending,
+            left=tuple(item for item in left if not item.name.startswith("rewards@")),
+        )
+
+    def left(self) -> list[Item]:
+        metadata = _metadata(data_folder(self.path))
+        return self._storage.left(int(metadata["total_episodes"]), metadata)
+
+    def declarations(self) -> dict[str, dict[str, Any]]:
+        return {key: {"space": spec.hints["minari"]} for key, spec in self._schema.fields.items() if spec.hints}
 
     def file_of(self, ref: EpisodeRef) -> Path:
         return self._storage.location(ref.start)
@@ -133,7 +140,7 @@ def _metadata(folder: Path) -> dict[str, Any]:
     metadata = dict(read_json(folder / METADATA)) if (folder / METADATA).is_file() else {}
     if "total_episodes" not in metadata and (folder / MAIN_FILE).is_file():  # Up to Minari 0.4.3.
         with hdf5.open_hdf5(folder / MAIN_FILE) as file:
-            stored = hdf5_values.attributes_of(file)
+            stored = hdf5.attributes_of(file)
         metadata = {key: np.asarray(value).tolist() for key, value in stored.items()} | metadata
     if "total_episodes" not in metadata:
         raise DataError("it is missing, or has no total_episodes. Restore it from a good copy.")
@@ -159,7 +166,7 @@ def _passed_on(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _scan(
-    path: Path, storage: Hdf5Storage | ArrowStorage, total: int, survey: AttributeSurvey
+    path: Path, storage: Hdf5Storage | ArrowStorage, total: int, scan: AttributeScan
 ) -> tuple[list[EpisodeRef], list[Note]]:
     present, refs, notes, derived = storage.numbers(), [], [], False
     if total > len(present) + _MOST_MISSING:
@@ -167,43 +174,46 @@ def _scan(
     for number in range(total):
         file = storage.location(number)
         ref = EpisodeRef(relative_name(file, path), number, name=f"episode_{number}")
-        with catch_damage() as damage, blame(f"{file}, episode {number}"):
+        with catch_data_error() as damage, parsing_metadata(file, number):
             if number not in present:
                 raise DataError(f"it is missing, though {METADATA} counts {total}. Restore it from a good copy.")
             attributes = storage.attributes(number)
             length = int(attributes["total_steps"]) + 1 if "total_steps" in attributes else UNKNOWN_LENGTH
             require_within("steps", length)
             derived = derived or "rewards_sum" in attributes
-            survey.add(_passed_on(attributes))
+            scan.add(_passed_on(attributes))
             ref = ref._replace(length=length)
         refs.append(ref._replace(problem=damage.error))
     if extra := sorted(number for number in present if number >= total):
-        text = f"{path}: episodes {listing(extra)} are not read, as {METADATA} counts only {total}"
-        notes.append(Note(Kind.WARNING, "", text))
+        text = "{path}: episodes {episodes} are not read, as {file} counts only {total}"
+        notes.append(
+            Note(Kind.WARNING, "unread-episodes", "", text, path=path, episodes=extra, file=METADATA, total=total)
+        )
     if derived:
-        notes.append(Note(Kind.INFO, "", "rewards_sum and the like follow from the rewards, and are not passed on"))
+        text = "rewards_sum and the like follow from the rewards, and are not passed on"
+        notes.append(Note(Kind.INFO, "derived-values", "", text))
     return refs, notes
 
 
 def _count_steps(arrays: Mapping[str, Stored]) -> int:
     roots = {key.partition("/")[0] for key in arrays}
-    if missing := [root for root in ("observations", *PER_ACTION) if root not in roots]:
-        raise DataError(f"field {missing[0]} is missing. Repair the episode or leave it out.")
+    if missing := [root for root in ("observations", *storages.PER_ACTION) if root not in roots]:
+        raise field_error(missing[0], "is missing. Repair the episode or leave it out.")
     return len(arrays["rewards"])
 
 
 def _with_final_row(key: str, column: Column, steps: int) -> Column:
-    """N+1 rows. The flags mark a step in Minari, and here the state that it led to."""
-    if is_per_action(key):
+    """N+1 rows, whichever the column has as stored."""
+    if storages.is_per_action(key):
         if len(column) != steps:
-            raise DataError(f"field {key} has {len(column)} rows, but rewards has {steps}. Leave the episode out.")
-        rows = (blank_row(column), column) if key in _FLAGS else (column, blank_row(column))
-        return Chained(*rows) if len(column.shape) > 2 else np.concatenate(rows)
+            raise field_error(key, f"has {len(column)} rows, but rewards has {steps}. Leave the episode out.")
+        return with_final_row(column, Role.TERMINAL if key in _FLAGS else Role.ACTION)
     if len(column) != steps + 1:
         lack = "lacks the final observation's row: it has" if len(column) == steps else "has"
-        raise DataError(
-            f"field {key} {lack} {len(column)} rows, where {steps} actions need {steps + 1}. "
-            "Repair the episode, or leave it out with --skip-bad."
+        raise field_error(
+            key,
+            f"{lack} {len(column)} rows, where {steps} actions need {steps + 1}. "
+            "Repair the episode, or leave it out with --skip-bad.",
         )
     return column
 
@@ -213,11 +223,11 @@ def _fields(
 ) -> tuple[dict[str, Field], dict[str, Field], tuple[str, ...]]:
     """The columns, the infos that hold one value an episode, and those that have one for each action."""
     fields, single, short = {}, {}, []
-    with blame(f"{storage.location(number)}, episode {number}"):
+    with parsing_metadata(storage.location(number), number):
         arrays = storage.arrays(number)
         steps = _count_steps(arrays)
         for key, stored in arrays.items():
-            is_info = not (is_per_action(key) or key.startswith("observations"))
+            is_info = not (storages.is_per_action(key) or key.startswith("observations"))
             has_rows = is_files(stored) or isinstance(stored, np.ndarray | LazyColumn)
             if is_info and not has_rows:
                 single[key] = Field(dtype_name(np.asarray(stored).dtype), label=key)
@@ -229,7 +239,7 @@ def _fields(
 
 
 def _field(key: str, stored: Stored, leaf: spaces.Space | None) -> Field:
-    spec = picture_field(stored[0]) if is_files(stored) else Field(dtype_name(stored.dtype), stored.shape[1:])
+    spec = encoded_field(stored[0]) if is_files(stored) else Field(dtype_name(stored.dtype), stored.shape[1:])
     spec = infer_field(key, spec, unnamed=None)
     if key == "observations/mission" and spec.dtype == TEXT:  # MiniGrid's and BabyAI's instruction.
         spec = replace(spec, role=Role.TASK, label="")

@@ -42,7 +42,7 @@ def shape_of(leaf: Space) -> tuple[int, ...]:
 
 
 def is_image(leaf: Space) -> bool:
-    """Whether Minari takes it for a picture, and so for JPEG in a dataset that uses JPEG."""
+    """Whether Minari takes it for an image, and so for JPEG in a dataset that uses JPEG."""
     shape = shape_of(leaf)
     is_bytes = (leaf["type"], leaf.get("dtype"), leaf.get("low"), leaf.get("high")) == ("Box", "uint8", 0, 255)
     return is_bytes and len(shape) in (2, 3) and min(shape[:2]) >= 32

@@ -1,6 +1,6 @@
 """Minari's three storages. Each gives an episode's arrays under HDF5's names, with N actions and N+1 observations."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +8,20 @@ import numpy as np
 
 from episodio.codecs.text import normalised
 from episodio.containers import hdf5
+from episodio.containers.hdf5 import StoredFiles, as_value, attributes_of, column_of, value_of
 from episodio.containers.hdf5_entries import plain
-from episodio.containers.hdf5_values import StoredFiles, as_value, attributes_of, column_of, value_of
 from episodio.containers.parquet import ParquetRows
 from episodio.formats.minari import spaces
-from episodio.model.errors import DataError, blame
+from episodio.model.errors import field_error, parsing_metadata
+from episodio.model.inventory import Item, items, unclaimed
 from episodio.model.limits import require_within
+from episodio.storage.cache import LruCache
 from episodio.storage.files import entries, files_in, open_file, read_json
-from episodio.storage.handles import Recent
 
 MAIN_FILE, METADATA = "main_data.hdf5", "metadata.json"
 PER_ACTION = ("actions", "rewards", "terminations", "truncations")
 
-# Rows, the picture files that stand for them, or in `infos` a value for the whole episode.
+# Rows, the image files that stand for them, or in `infos` a value for the whole episode.
 Stored = Any
 
 
@@ -34,7 +35,7 @@ def is_files(stored: Stored) -> bool:
 
 class Hdf5Storage:
     def __init__(self, folder: Path, leaves: Mapping[str, spaces.Space]) -> None:
-        self._path, self._leaves, self._open = folder / MAIN_FILE, leaves, Recent(1)
+        self._path, self._leaves, self._open = folder / MAIN_FILE, leaves, LruCache(1)
 
     def _file(self) -> Any:
         return self._open.get("", lambda: hdf5.open_hdf5(self._path))
@@ -43,15 +44,21 @@ class Hdf5Storage:
         return self._path
 
     def numbers(self) -> set[int]:
-        with blame(self._path):
+        with parsing_metadata(self._path):
             return {int(name[8:]) for name in self._file() if name.startswith("episode_") and name[8:].isdecimal()}
 
     def attributes(self, number: int) -> dict[str, Any]:
         return attributes_of(self._file()[f"episode_{number}"], skipped=("id",))
 
-    def arrays(self, number: int) -> dict[str, Stored]:
+    def arrays(self, number: int, left: list[Item] | None = None) -> dict[str, Stored]:
         group = self._file()[f"episode_{number}"]
-        return {key: self._stored(key, dataset) for key, dataset in hdf5.datasets(group)}
+        return {key: self._stored(key, dataset) for key, dataset in hdf5.datasets(group, left)}
+
+    def left(self, episodes: int, metadata: Collection[str]) -> list[Item]:
+        """Old versions keep the metadata as the file's attributes."""
+        found = [*hdf5.attribute_items(self._file()), *items("node", self._file())]
+        read = items("node", (f"episode_{number}" for number in range(episodes)))
+        return unclaimed(found, [*read, *items("attribute", (f"@{key}" for key in metadata))])
 
     def _stored(self, key: str, dataset: Any) -> Stored:
         if not dataset.shape:
@@ -83,11 +90,14 @@ class ArrowStorage:
 
     def attributes(self, number: int) -> dict[str, Any]:
         path = self._folder / str(number) / METADATA
-        with blame(path):
+        with parsing_metadata(path):
             stored = dict(_flattened(read_json(path) if path.is_file() else {}))
             return {key: as_value(plain(value)) for key, value in stored.items() if key != "id" and value is not None}
 
-    def arrays(self, number: int) -> dict[str, Stored]:
+    def left(self, episodes: int, metadata: Collection[str]) -> list[Item]:
+        return items("node", (str(number) for number in sorted(self.numbers()) if number >= episodes))
+
+    def arrays(self, number: int, left: list[Item] | None = None) -> dict[str, Stored]:
         import pyarrow as pa
 
         paths = files_in(self._folder / str(number), self._suffix) or [self.location(number)]
@@ -103,7 +113,7 @@ class ArrowStorage:
     def _table(self, path: Path) -> Any:
         import pyarrow as pa
 
-        with blame(path):
+        with parsing_metadata(path):
             if self._suffix == ".parquet":
                 rows = ParquetRows(path)
                 return rows.table(rows.names)
@@ -115,7 +125,7 @@ class ArrowStorage:
 
         require_within("nesting", key.count("/"))
         if rows.null_count:
-            raise DataError(f"field {key} has rows without a value. Repair the episode or leave it out.")
+            raise field_error(key, "has rows without a value. Repair the episode or leave it out.")
         if pa.types.is_struct(rows.type):
             for child, values in zip(rows.type, rows.flatten(), strict=True):
                 item = f"{key}/{spaces.TUPLE_ITEM.format(child.name)}"

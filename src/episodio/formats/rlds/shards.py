@@ -1,21 +1,105 @@
-"""Finding the records of a shard, and holding them against the count that dataset_info.json lists."""
+"""The shards: as dataset_info.json lists them, and as their records bear that out."""
 
 import re
 import threading
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from episodio.containers import tfrecord
-from episodio.formats.rlds.layout import INFO, Layout, Shard
-from episodio.model.errors import DataError, catch_damage, listing
+from episodio.model.errors import DataError, UsageError, catch_data_error, listing, parsing_metadata
+from episodio.model.limits import require_within
 from episodio.model.notes import Kind, Note
 from episodio.model.table import EpisodeTable
-from episodio.storage.files import entries
-from episodio.storage.remote import is_remote
+from episodio.storage.backends import storage_of
+from episodio.storage.files import entries, inside, read_json
 
+INFO, FEATURES, METADATA = "dataset_info.json", "features.json", "metadata.json"
+TRAINER_STATISTICS = "trainer_statistics.json"  # As --for writes them.
+COUNTED_NAMES = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+OPEN_ENDED_NAMES = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
+_VERSION = re.compile(r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*)){2}")
 SHARD_FILE = re.compile(r"(.+\.tfrecord-)(\d+)(?:-of-(\d+))?")
 WORTH_CACHING = 256  # Records.
+
+
+@dataclass(frozen=True)
+class Shard:
+    file: str
+    split: str
+    episodes: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    version: str
+    shards: tuple[Shard, ...]
+    unlisted: tuple[str, ...]  # For each split, the name that one more shard would have.
+    info: dict[str, Any]
+
+
+def shard_name(template: str, name: str, split: str, index: int, count: int) -> str:
+    width = max(5, len(str(count)))
+    number, total = f"{index:0{width}d}", f"{count:0{width}d}"
+    values = {
+        "DATASET": name,
+        "SPLIT": split,
+        "FILEFORMAT": "tfrecord",
+        "SHARD_INDEX": number,
+        "NUM_SHARDS": total,
+        "SHARD_X_OF_Y": f"{number}-of-{total}",
+    }
+    return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
+
+
+def read_layout(folder: Path) -> Layout:
+    info = read_json(folder / INFO)
+    with parsing_metadata(folder / INFO):
+        if (kind := _either(info, "fileFormat", "file_format") or "tfrecord") != "tfrecord":
+            raise DataError(
+                f"its shards are {kind} files, and only tfrecord is read. Prepare it as tfrecord with TFDS."
+            )
+        shards, unlisted = [], []
+        for split in info.get("splits", ()):
+            template = _either(split, "filepathTemplate", "filepath_template") or COUNTED_NAMES
+            lengths = [int(length) for length in _either(split, "shardLengths", "shard_lengths") or ()]
+            if not (isinstance(split["name"], str) and isinstance(info["name"], str)):
+                raise DataError("the names of the dataset and its splits must be text. Correct them.")
+            if min(lengths, default=0) < 0:
+                raise DataError(f"split {split['name']} has a negative shard length. Correct it.")
+            names = [
+                shard_name(template, info["name"], split["name"], i, len(lengths)) for i in range(len(lengths) + 1)
+            ]
+            for name in names:
+                inside(folder, name)
+            shards += [Shard(name, split["name"], length) for name, length in zip(names, lengths, strict=False)]
+            unlisted.append(names[-1])
+        if len({shard.file for shard in shards}) < len(shards):
+            raise DataError("it gives two shards the same file name. Correct its splits or their filepathTemplate.")
+        require_within("episodes", sum(shard.episodes for shard in shards))
+        return Layout(info["name"], info.get("version", "1.0.0"), tuple(shards), tuple(unlisted), info)
+
+
+def _either(values: dict[str, Any], *keys: str) -> Any:
+    return next((values[key] for key in keys if key in values), None)
+
+
+def identity(output: Path, name: str | None) -> tuple[str, str]:
+    """The name and version: from a path that ends in name/x.y.z, else from the folder's name."""
+    if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise UsageError(f"--name must start with a letter and hold only letters, digits and _, unlike {name!r}.")
+    output = output.absolute() if ".." not in output.parts else output.resolve()
+    is_versioned = _VERSION.fullmatch(output.name) is not None
+    folder, version = (output.parent.name, output.name) if is_versioned else (output.name, "1.0.0")
+    return name or _sanitised(folder), version
+
+
+def _sanitised(folder: str) -> str:
+    name = re.sub(r"[^a-z0-9_]+", "_", folder.lower()).strip("_")
+    return name if name[:1].isalpha() else f"dataset_{name}".rstrip("_")
 
 
 class ShardIndex:
@@ -39,7 +123,7 @@ class ShardIndex:
 
     def _scan(self, number: int, use_cache: bool) -> None:
         # Reaching the last listed record takes a whole scan, so a run over the dataset still meets a wrong count.
-        may_stop = is_remote(self._path) and number < min(self._listed - 1, WORTH_CACHING)
+        may_stop = not storage_of(self._path).has_cheap_reads and number < min(self._listed - 1, WORTH_CACHING)
         if use_cache and self._listed >= WORTH_CACHING and not may_stop:
             from episodio.containers.record_cache import cached_scan
 
@@ -82,12 +166,13 @@ def salvaged_tables(folder: Path, layout: Layout, notes: list[Note]) -> list[Epi
             short[shard.split] -= lost
             tables.append(table_of(shard, lost, DataError(f"{mismatch}. Restore it from a good copy.")))
         elif count != shard.episodes:
-            notes.append(Note(Kind.WARNING, "", f"{folder / shard.file}: {mismatch}; all are read"))
+            text = "{file}: {mismatch}; all are read"
+            notes.append(Note(Kind.WARNING, "miscounted", "", text, file=folder / shard.file, mismatch=mismatch))
     return tables
 
 
 def _records_in(path: Path, listed: int) -> int:
-    with catch_damage():
+    with catch_data_error():
         return fitted(tfrecord.scan(path), listed).total
     return listed  # Reading each of them meets the same error.
 
@@ -98,8 +183,10 @@ def take_stock(folder: Path, layout: Layout) -> tuple[DataError | None, list[Not
     listed, known = {shard.file for shard in layout.shards}, set(present)
     unlisted = [name for name in present if SHARD_FILE.fullmatch(name) and name not in listed]
     unlisted += [name for name in layout.unlisted if "/" in name and name not in listed and (folder / name).exists()]
-    text = f"{folder}: {listing(unlisted)} not listed in {INFO}, and so read by neither TFDS nor Episodio"
-    notes = [Note(Kind.WARNING, "", text)] if unlisted else []
+    text = "{folder}: {shards} not listed in {file}, and so read by neither TFDS nor Episodio"
+    notes = (
+        [Note(Kind.WARNING, "unlisted-shards", "", text, folder=folder, shards=unlisted, file=INFO)] if unlisted else []
+    )
     if missing := [s.file for s in layout.shards if s.file not in known and not (folder / s.file).exists()]:
         gaps = _gaps_in_series(unlisted)
         other = f" The shards here are numbered otherwise than {INFO} says, and lack {listing(gaps)}." if gaps else ""

@@ -10,19 +10,21 @@ import numpy as np
 
 from episodio.codecs.video.column import VideoFrames
 from episodio.codecs.video.track import probe, whole
-from episodio.containers import hdf5, hdf5_values
-from episodio.formats.contract.attributes import AttributeSurvey
-from episodio.formats.contract.reader import Reader
-from episodio.formats.contract.sampling import first_verdict, may_belong, prevailing, schema_form, unread_files
+from episodio.containers import hdf5
+from episodio.formats.base.detect import first_verdict, majority, may_belong, schema_form, unread_files
+from episodio.formats.base.hdf5_groups import AttributeScan
+from episodio.formats.base.reader import Reader
 from episodio.formats.robomanip.legacy import LegacyReader, current_name, series_field
 from episodio.model.columns import Column
-from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame
+from episodio.model.episode import EpisodeData
+from episodio.model.errors import DataError, Location, parsing
+from episodio.model.inventory import Item
 from episodio.model.manifest import Manifest
-from episodio.model.options import ReadOptions
+from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Field, Role, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
-from episodio.model.view import View
+from episodio.model.view import Assumption, View
+from episodio.options.io import ReadOptions
 from episodio.storage.files import entries, files_in, has_suffix, inside, natural_key, relative_name, walk
 
 _MAIN, _VIDEO = "main.rmb.hdf5", ".rmb.mp4"
@@ -37,8 +39,8 @@ def _is_compact(path: Path) -> bool:
 
 
 def _is_marked(path: Path) -> bool:
-    with hdf5.open_hdf5(path) as file, blame(path):
-        return str(hdf5_values.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
+    with hdf5.open_hdf5(path) as file, parsing(path):
+        return str(hdf5.as_value(file.attrs.get("format", ""))).startswith(_MARKS)
 
 
 def _holds_recordings(folder: Path) -> bool:
@@ -63,7 +65,7 @@ class RecordingReader(Reader):
     """Takes every generation, and hands .npz files to their own reader."""
 
     format = "robomanip"
-    stores_splits = True
+    stores_splits = has_own_lengths = True
 
     def __init__(self, path: Path, schema: Schema) -> None:
         super().__init__(path)
@@ -92,30 +94,38 @@ class RecordingReader(Reader):
         if not cls._detect_current(path):
             return LegacyReader.open(path, options, manifest)
         recordings = _recordings(path)
-        schema = prevailing(recordings, _schema_of, schema_form)
+        schema = majority(recordings, _schema_of, schema_form)
         files = [relative_name(recording, path) for recording in recordings]
         table = EpisodeTable.of(len(files), file=files, name=[recording.stem for recording in recordings])
-        return View.of(cls(path, schema), schema, table, unread_files(path, [".npz"], ()))
+        view = View.of(cls(path, schema), schema, table, unread_files(path, [".npz"], ()))
+        note = Note(
+            Kind.INFO, "fps", "", "the frame rate, {fps:g}, is that of the first recordings", fps=schema.fps or 0
+        )
+        guess = Assumption(note, partial(_other_rate, schema.fps), "a folder for each rate")
+        return view.assuming(guess) if schema.fps else view
 
-    def read(self, ref: EpisodeRef) -> Episode:
+    def read(self, ref: EpisodeRef) -> EpisodeData:
         recording = self.file_of(ref)
-        columns, attributes = _series(hdf5.open_hdf5(_main_file(recording)))
+        left: list[Item] = []
+        columns, attributes = _series(hdf5.open_hdf5(_main_file(recording)), left)
         if _is_compact(recording):
             rows = len(next(iter(columns.values()), ()))
             expected = {key: recording / f"{key}{_VIDEO}" for key in self._schema.cameras() if key not in columns}
             for key, video in (expected | _videos(recording)).items():
                 columns[key] = _frames(video, rows, self._schema.fields.get(key) or _video_field(key, video))
-        return Episode(columns, {key: value for key, value in attributes.items() if key not in _NAME_LISTS})
+        return EpisodeData(
+            columns, {key: value for key, value in attributes.items() if key not in _NAME_LISTS}, left=tuple(left)
+        )
 
 
 def _main_file(recording: Path) -> Path:
     return recording / _MAIN if _is_compact(recording) else recording
 
 
-def _series(file: Any) -> tuple[dict[str, Column], dict[str, Any]]:
+def _series(file: Any, left: list[Item] | None = None) -> tuple[dict[str, Column], dict[str, Any]]:
     """The columns and the episode's own values. The task becomes a column, where every format has a place for it."""
-    datasets, values = hdf5_values.contents(file, skipped=["format"])
-    columns = {current_name(key): hdf5_values.column_of(key, dataset) for key, dataset in datasets.items()}
+    datasets, values = hdf5.contents(file, ["format"], left)
+    columns = {current_name(key): hdf5.column_of(key, dataset) for key, dataset in datasets.items()}
     attributes = {key if key in file.attrs else current_name(key): value for key, value in values.items()}
     if _TASK in attributes and columns:
         columns[_TASK] = np.full(len(next(iter(columns.values()))), attributes.pop(_TASK), object)
@@ -127,7 +137,7 @@ def _videos(recording: Path) -> dict[str, Path]:
 
 
 def _schema_of(recording: Path) -> Schema:
-    with hdf5.open_hdf5(_main_file(recording)) as file, blame(recording):
+    with hdf5.open_hdf5(_main_file(recording)) as file, parsing(recording):
         columns, attributes = _series(file)
         specs = {key: Field(TEXT if c.dtype == object else c.dtype.name, c.shape[1:]) for key, c in columns.items()}
         if not specs:
@@ -139,10 +149,10 @@ def _schema_of(recording: Path) -> Schema:
     fields = {key: series_field(key, spec) for key, spec in specs.items()}
     if _TASK in fields:
         fields[_TASK] = replace(fields[_TASK], role=Role.TASK, label="")
-    survey = AttributeSurvey()
-    survey.add({key: value for key, value in attributes.items() if key not in _NAME_LISTS})
+    scan = AttributeScan()
+    scan.add({key: value for key, value in attributes.items() if key not in _NAME_LISTS})
     names = {key: attributes[key].tolist() for key in _NAME_LISTS if np.size(attributes.get(key, ())) > 0}
-    return Schema(fields, survey.fields(), fps=fps, metadata=names)
+    return Schema(fields, scan.fields(), fps=fps, metadata=names)
 
 
 def _listed_videos(recording: Path, attributes: dict[str, Any], stored: dict[str, Field]) -> Iterator[tuple[str, Path]]:
@@ -159,8 +169,13 @@ def _rate(times: np.ndarray) -> float | None:
     return round(float(1 / steps.mean()), 3) if is_even else None
 
 
+def _other_rate(fps: float | None, episode: EpisodeData) -> str | None:
+    rate = _rate(np.asarray(episode.columns["time"])) if "time" in episode.columns else None
+    return f"its times advance at {rate:g} steps a second, and not {fps:g}" if rate and rate != fps else None
+
+
 def _video_field(key: str, video: Path) -> Field:
-    with blame(video):
+    with parsing(video):
         stream = probe(video)
     if "depth_image" in key:
         return Field("float32", (stream.height, stream.width), image="hw")
@@ -171,7 +186,7 @@ def _frames(video: Path, rows: int, spec: Field) -> Column:
     column = VideoFrames(
         partial(whole, video, rows), rows, spec.fixed_shape, spec.dtype, _metres if spec.image == "hw" else None
     )
-    column.where = str(video)
+    column.where = Location(video)
     return column
 
 

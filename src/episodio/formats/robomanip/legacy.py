@@ -11,13 +11,12 @@ import numpy as np
 from episodio.codecs import images
 from episodio.codecs.frames import EncodedFrames
 from episodio.containers.npz import NpzFile
-from episodio.formats.contract.npz_episodes import NpzReader
-from episodio.formats.contract.sampling import first_sound
-from episodio.model.episode import Episode
-from episodio.model.errors import DataError, blame
+from episodio.formats.base.detect import first_valid
+from episodio.formats.base.npz_folder import NpzReader
+from episodio.model.episode import EpisodeData
+from episodio.model.errors import DataError, parsing
 from episodio.model.manifest import Manifest
-from episodio.model.roles import infer_field
-from episodio.model.schema import Field, Role, Schema, dtype_name
+from episodio.model.schema import Field, Role, Schema, dtype_name, infer_field
 from episodio.storage.files import entries, files_in, files_under, has_suffix
 
 _OLDER_NAMES = {
@@ -57,7 +56,7 @@ class LegacyReader(NpzReader):
         if not groups[0]:
             groups = [files for folder in entries(path)[1] if (files := files_in(folder, ".npz"))]
         return bool(groups) and all(
-            has_suffix(g[0], ".npz") and cls.recognises(first_sound(g, NpzFile)) for g in groups
+            has_suffix(g[0], ".npz") and cls.recognises(first_valid(g, NpzFile)) for g in groups
         )
 
     @classmethod
@@ -80,10 +79,10 @@ class LegacyReader(NpzReader):
                 fields[key] = series_field(key, Field(dtype_name(header.dtype), header.shape[1:]))
         return Schema(fields, attributes)
 
-    def episode_of(self, file: NpzFile) -> Episode:
+    def episode_of(self, file: NpzFile) -> EpisodeData:
         columns = {current_name(k): self.column_of(file, k) for k, header in file.headers.items() if header.shape}
         attributes = {current_name(k): file.array(k)[()] for k, header in file.headers.items() if not header.shape}
-        return Episode(columns, attributes)
+        return EpisodeData(columns, attributes)
 
     def column_of(self, file: NpzFile, key: str) -> Any:
         if not _is_encoded(file, key):
@@ -107,14 +106,14 @@ def _payloads(file: NpzFile, key: str) -> Sequence[bytes]:
 
 
 def _encoded_field(file: NpzFile, key: str) -> Field:
-    with blame(f"{file.path}, field {key}"):
+    with parsing(file.path, field=key):
         payloads = _payloads(file, key)
         if not payloads:
             raise DataError("it holds no frames. Leave the file out.")
         codec = images.sniff(payloads[0])
         if "rgb_image" in key.lower():
             # The recorder gave RGB to OpenCV, which takes BGR.
-            shape = (*images.picture_size(payloads[0]), 3)
+            shape = (*images.image_size(payloads[0]), 3)
             return Field("uint8", shape, image="hwc", encoding=codec, swapped=True, lossy=codec == "jpeg")
         depth = images.decode(payloads[0], 1)
         return Field(depth.dtype.name, depth.shape[:2], image="hw", encoding=codec)

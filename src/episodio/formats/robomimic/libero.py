@@ -7,9 +7,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from episodio.model.columns import Column, blank_row, held_row
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import ACTION_SIDE, Field
 
@@ -36,20 +33,6 @@ def is_late(key: str) -> bool:
     return key.startswith("obs/") or key == "robot_states"
 
 
-def with_extra_row(key: str, spec: Field | None, column: Column) -> Column:
-    if spec and spec.role in ACTION_SIDE:
-        return np.concatenate([column, blank_row(column)])
-    return held_row(column, last=not is_late(key))
-
-
-def as_stored(key: str, column: Column) -> Column:
-    return column[1:] if is_late(key) else column[:-1]
-
-
 def timing_notes(fields: Mapping[str, Field]) -> list[Note]:
     held = (key for key, spec in fields.items() if spec.role not in ACTION_SIDE and key != TASK)
-    return [Note(Kind.INVENTED, key, _FIRST if is_late(key) else _LAST) for key in held]
-
-
-def is_timing_note(note: Note) -> bool:
-    return note.text in (_FIRST, _LAST)
+    return [Note(Kind.INVENTED, "libero-timing", key, _FIRST if is_late(key) else _LAST) for key in held]

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodio.containers import hdf5
+from episodio.containers.hdf5 import value_of
 from episodio.containers.hdf5_entries import Entry
-from episodio.containers.hdf5_values import value_of
 from episodio.model.episode import DEFAULT_SPLIT
-from episodio.model.errors import listing
 from episodio.model.notes import Kind, Note
 from episodio.model.table import EpisodeRef
 
@@ -33,7 +32,8 @@ def read_masks(
     notes, present = [], set(demos)
     for name, members in masks.items():
         if absent := sorted(map(str, members - present)):
-            notes.append(Note(Kind.WARNING, "", f"{GROUP}/{name} lists demos that do not exist: {listing(absent)}"))
+            text = "{group}/{name} lists demos that do not exist: {demos}"
+            notes.append(Note(Kind.WARNING, "absent-demos", "", text, group=GROUP, name=name, demos=absent))
     ranked = [name for name in dict.fromkeys((*_SPLITS, *sorted(known_splits))) if name in masks]
     rest = UNASSIGNED if DEFAULT_SPLIT in masks else DEFAULT_SPLIT
     splits = [next((name for name in ranked if demo in masks[name]), rest) for demo in demos]
@@ -43,9 +43,11 @@ def read_masks(
     ]
     for name in sorted({name for other in others for name in other.names}):
         if name in ranked:
-            text = f"{GROUP}/{name} shares demos with another split; each counts in the first of {listing(ranked)}"
-            notes.append(Note(Kind.WARNING, "", text))
-        notes.append(Note(Kind.LOSS, f"{GROUP}/{name}", "only robomimic output keeps a mask that is not a split"))
+            text = "{group}/{name} shares demos with another split; each counts in the first of {splits}"
+            notes.append(Note(Kind.WARNING, "overlapping-splits", "", text, group=GROUP, name=name, splits=ranked))
+        notes.append(
+            Note(Kind.LOSS, "other-mask", f"{GROUP}/{name}", "only robomimic output keeps a mask that is not a split")
+        )
     return splits, others, notes
 
 
@@ -56,7 +58,7 @@ def mask_name(split: str, splits: Collection[str]) -> str:
 
 
 def masks_of(ref: EpisodeRef, names: Mapping[str, str]) -> list[str]:
-    own = [] if ref.split == UNASSIGNED else [names[ref.split]]
+    own = [] if ref.split == UNASSIGNED or not names else [names[ref.split]]
     return list(dict.fromkeys([*own, *(ref.detail.names if isinstance(ref.detail, OtherMasks) else ())]))
 
 

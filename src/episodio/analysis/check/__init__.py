@@ -1,0 +1,1 @@
+"""Finding damage, and the defects that spoil training."""

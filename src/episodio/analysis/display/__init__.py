@@ -1,1 +1,0 @@
-"""What the report and the preview both show of an episode."""

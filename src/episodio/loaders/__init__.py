@@ -1,0 +1,1 @@
+"""Feeding a trainer without converting."""

@@ -1,0 +1,1 @@
+"""What each trainer needs of a dataset, as settings of the one pipeline."""

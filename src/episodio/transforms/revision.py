@@ -1,0 +1,136 @@
+"""What is done to one episode alone: its labels, and the steps that it loses. The episode table holds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from episodio.model.episode import Ending, EpisodeData, cut_segment
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import END_FLAGS, TEXT, Alignment, Field, Role, Schema
+from episodio.model.view import Transform, View
+from episodio.transforms.time import events, keep_steps
+
+
+@dataclass(frozen=True)
+class Revision:
+    task: str | None = None
+    ending: Ending | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    pauses: tuple[tuple[int, int], ...] = ()  # Ranges of the whole episode's steps, which are dropped.
+    rests_to: int | None = None  # The row up to which only a rest is cut from its end, so that it ends as that did.
+    is_kept: bool = True
+    is_continued: bool = False  # It is a further range of the episode before it in the table.
+
+    def __call__(self, schema: Schema, segment: tuple[int, int] | None, whole: EpisodeData) -> EpisodeData:
+        episode = cut_segment(schema, *segment, whole) if segment else whole
+        if segment and self.rests_to:
+            episode = _ending_like(schema, episode, cut_segment(schema, 0, self.rests_to, whole), segment[1])
+        if segment and self.pauses:
+            episode = keep_steps(schema, partial(self._steps_kept, segment[0]), episode)
+        if self.ending is not None and self.ending is not episode.ending:
+            episode = _with_ending(schema, self.ending, episode)
+        if self.task is not None:
+            episode = _with_task(schema, self.task, episode)
+        return replace(episode, attributes={**episode.attributes, **self.values})
+
+    def before_its_end(self) -> "Revision":
+        return replace(self, ending=None, rests_to=None)
+
+    def _steps_kept(self, first: int, count: int) -> np.ndarray:
+        is_kept = np.ones(count, bool)
+        for start, stop in self.pauses:
+            is_kept[max(1, start - first) : max(0, stop - first)] = False
+        return np.flatnonzero(is_kept)
+
+
+def _numeric(schema: Schema, episode: EpisodeData, *roles: Role) -> list[str]:
+    return [key for key, spec in schema.with_role(*roles).items() if spec.is_numeric and key in episode.columns]
+
+
+def _last_step(schema: Schema) -> int:
+    return -2 if schema.alignment is Alignment.FINAL_ROW else -1
+
+
+def _with_row(episode: EpisodeData, key: str, row: int, value: Any) -> EpisodeData:
+    values = np.array(episode.columns[key])
+    values[row] = value
+    return episode.with_columns({key: values})
+
+
+def _ending_like(schema: Schema, episode: EpisodeData, whole: EpisodeData, stop: int) -> EpisodeData:
+    """A success that was noted during the rest, or a sparse reward for it, moves to the new last step."""
+    last = _last_step(schema)
+    for key in (*_numeric(schema, episode, *END_FLAGS), *(key for key in events(schema) if key in episode.columns)):
+        episode = _with_row(episode, key, -1, np.asarray(whole.columns[key][stop - 1 :]).max(0))
+    for key in _numeric(schema, episode, Role.DISCOUNT):
+        episode = _with_row(episode, key, last, whole.columns[key][last])
+    for key in _numeric(schema, episode, Role.REWARD):
+        rewards = np.asarray(whole.columns[key])[stop + last : len(whole) + last + 1]
+        if rewards.any() and not rewards[0].any():
+            episode = _with_row(episode, key, last, rewards[np.abs(rewards.reshape(len(rewards), -1)).max(1).argmax()])
+            text = "a reward from the final rest moves to the last step that is kept"
+            episode = episode.with_notes(Note(Kind.EDIT, "reward-moved", schema.origin_of(key), text))
+    return replace(episode, ending=whole.ending)
+
+
+def _with_ending(schema: Schema, ending: Ending, episode: EpisodeData) -> EpisodeData:
+    if len(episode) > schema.alignment.extra_rows:
+        for role, means in ((Role.TERMINAL, Ending.TERMINATED), (Role.TIMEOUT, Ending.TRUNCATED)):
+            for key in _numeric(schema, episode, role):
+                episode = _with_row(episode, key, -1, ending is means)
+        for key in _numeric(schema, episode, Role.DISCOUNT):
+            if ending is Ending.TERMINATED or not np.any(episode.columns[key][_last_step(schema)]):
+                episode = _with_row(episode, key, _last_step(schema), ending is not Ending.TERMINATED)
+    return replace(episode, ending=ending)
+
+
+def text_keys(specs: Mapping[str, Field]) -> list[str]:
+    return [key for key, spec in specs.items() if spec.dtype == TEXT and not spec.shape]
+
+
+def _with_task(schema: Schema, task: str, episode: EpisodeData) -> EpisodeData:
+    """A field that repeats the instruction, as GR00T's annotation does, changes with it."""
+    if (own := schema.key_of(Role.TASK)) is None or own not in episode.columns:
+        keys = [key for key, spec in schema.attributes.items() if spec.role is Role.TASK]
+        return replace(episode, attributes={**episode.attributes, **dict.fromkeys(keys[:1], task)})
+    old = np.asarray(episode.columns[own])
+    texts = [key for key in text_keys(schema.fields) if key in episode.columns and any(old.flat)]
+    keys = [own, *(key for key in texts if np.array_equal(episode.columns[key], old))]
+    return episode.with_columns({key: np.full(old.shape, task, object) for key in keys})
+
+
+def with_values(view: View, specs: Mapping[str, Field], defaults: Mapping[str, Any]) -> View:
+    """New values of an episode, which a revision then sets."""
+    schema = replace(view.schema, attributes={**view.schema.attributes, **specs})
+    return view.then(Transform(schema, partial(_add_values, dict(defaults)), lenient=True))
+
+
+def _add_values(defaults: Mapping[str, Any], episode: EpisodeData) -> EpisodeData:
+    return replace(episode, attributes={**episode.attributes, **defaults})
+
+
+def with_blank_task(view: View, key: str) -> View:
+    schema = view.schema.with_fields({key: Field(TEXT, role=Role.TASK)})
+    return view.then(Transform(schema, partial(_add_blank_task, key), lenient=True))
+
+
+def _add_blank_task(key: str, episode: EpisodeData) -> EpisodeData:
+    return episode.with_columns({key: np.full(len(episode), "", object)})
+
+
+def reworded(view: View, wordings: Mapping[str, str]) -> View:
+    """In every text of a step or an episode that is the old wording, whole."""
+    keys = text_keys(view.schema.fields), text_keys(view.schema.attributes)
+    return view.then(Transform(view.schema, partial(_reword, dict(wordings), *keys), lenient=True))
+
+
+def _reword(wordings: Mapping[str, str], fields: list[str], values: list[str], episode: EpisodeData) -> EpisodeData:
+    def new(text: Any) -> Any:
+        return wordings.get(text.strip(), text) if isinstance(text, str) else text
+
+    texts = {key: np.asarray(episode.columns[key], object) for key in fields if key in episode.columns}
+    episode = episode.with_columns({key: np.frompyfunc(new, 1, 1)(column) for key, column in texts.items()})
+    return replace(episode, attributes={k: new(v) if k in values else v for k, v in episode.attributes.items()})

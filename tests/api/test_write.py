@@ -1,0 +1,224 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from support.editing import assert_same, save_aligned
+from support.episodes import ENDINGS, frames, make_episodes, save_episodes
+from support.frames import frame_numbers, numbered_frames
+
+import episodio
+from episodio.codecs import images
+from episodio.model.errors import DataError, UsageError
+
+
+def logs(count=3):
+    for number in range(count):
+        steps = np.arange(number + 2)
+        yield {
+            "observation": {"wrist": list(frames(0, number, steps)), "state": np.outer(steps, [1, 2]).astype("f4")},
+            "action": [[number, step / 2] for step in steps.tolist()],
+            "task": f"pick «{number}»",
+            "operator": "ana",
+            "attributes": {"goal": [number, 0.5]},
+            "split": "val" if number == 2 else "train",
+            "ending": "terminated" if number else "truncated",
+        }
+
+
+def test_logs_become_rlds_that_tfds_reads(tmp_path, tfds):
+    output = tmp_path / "lab" / "1.0.0"
+    episodio.write(logs(), output, format="rlds", verify=True)
+    assert [path.name for path in output.parent.iterdir()] == ["1.0.0"]
+    episode = tfds("with_tfds.read", output)["train"][1]
+    assert frame_numbers(episode["steps/observation/wrist"]) == [64, 65, 66]
+    assert episode["steps/action"].tolist() == [[1, 0], [1, 0.5], [1, 1]]
+    assert list(episode["steps/language_instruction"]) == ["pick «1»".encode()] * 3
+    assert episode["steps/is_terminal"].tolist() == [False, False, True]
+    assert (episode["operator"], episode["goal"].tolist()) == (b"ana", [1, 0.5])
+    assert episodio.open(output).splits == {"train": 2, "val": 1}
+
+
+def test_logs_become_lerobot(tmp_path):
+    episodio.write(logs(), tmp_path / "out", format="lerobot", fps=15)
+    dataset = episodio.open(tmp_path / "out")
+    assert (dataset.fps, dataset[2].task) == (15, "pick «2»")
+    assert frame_numbers(dataset[2]["observation.images.wrist"]) == [128, 129, 130, 131]
+
+
+def test_values_and_endings_are_exact(tmp_path):
+    episodio.write(iter(make_episodes()), tmp_path / "out", format="npz", lossless=True)
+    for found, given, ending in zip(episodio.open(tmp_path / "out"), make_episodes(), ENDINGS, strict=True):
+        assert_same(dict(found), given)
+        assert found.ending == ending
+
+
+def test_an_iterable_can_be_verified(tmp_path):
+    assert episodio.write([GOOD], tmp_path / "out", format="npz", verify=True).episodes == 1
+
+
+def test_steps_as_dicts_and_reused_buffers(tmp_path):
+    def episodes():
+        buffer = np.zeros((2, 1), ">f4")
+        for number, reward in enumerate((0, 0.5, 1)):
+            buffer[:] = number
+            steps = [{"observation": {"x": row}, "action": [0.0], "reward": reward} for row in buffer]
+            yield {"steps": steps} if number else steps
+
+    episodio.write(episodes(), tmp_path / "out", format="npz", task="reach")
+    found = [(e["observation/x"].tolist(), e["reward"].tolist(), e.task) for e in episodio.open(tmp_path / "out")]
+    assert found == [([[n], [n]], [n / 2] * 2, "reach") for n in range(3)]
+
+
+def test_one_more_observation_than_actions_is_the_final_one(tmp_path):
+    def episode(steps, observations):
+        flags = np.arange(steps) == steps - 1
+        return {
+            "observations": np.arange(observations, dtype="f4"),
+            "actions": np.ones(steps, "f4"),
+            "terminations": flags,
+            "task": "go",
+        }
+
+    episodio.write([episode(2, 3), episode(1, 2)], tmp_path / "out", format="rlds")
+    found = episodio.open(tmp_path / "out").transitions(with_next=True)
+    assert (found["observations"].ravel().tolist(), found["next_observations"].ravel().tolist()) == (
+        [0, 1, 0],
+        [1, 2, 1],
+    )
+    assert (found["terminals"].tolist(), found["actions"].all()) == ([False, True, True], True)
+    with pytest.raises(DataError, match="episode 1: field actions has 2 rows for 2 observations"):
+        episodio.write([episode(2, 3), episode(2, 2)], tmp_path / "other", format="rlds")
+
+
+GOOD = {"action": np.ones((2, 3), "f4"), "count": np.arange(2), "lab": "north"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"action": np.ones((2, 4), "f4")}, r"field action is float32\[4\] here, but float32\[3\]"),
+        ({"action": np.ones((2, 3))}, r"field action is float64\[3\] here"),
+        ({"count": [0.5, 1]}, r"field count is float64\[\] here"),
+        ({"lab": 3}, r"field lab is int64\[\] here"),
+        ({"extra": [1, 2]}, "field extra is not in the first"),
+        ({"count": 1}, "field count is missing"),
+        ({"count": np.arange(3)}, "its fields differ in length: 2 rows in action; 3 rows in count"),
+        ({"action": [], "count": []}, "it has no steps"),
+        ({"action": [[1, 2, 3], [1]]}, "field action is not an array with one shape"),
+        ({"count": [1, None]}, "field count: it holds NoneType, int"),
+        ({"count": [1, "2"]}, "field count: it holds int, str"),
+        ({"count": [1j, 2]}, "field count: it holds complex128"),
+        ({"count": [{"a": 1}, {"b": 1}]}, "field count/a is in only one of steps 0 and 1"),
+        ({"ending": "done"}, "its ending is 'done'"),
+        ({"..": [1, 2]}, "the name '..' is not usable"),
+    ],
+)
+def test_a_later_episode_that_differs_is_named_and_nothing_is_left(tmp_path, changes, message):
+    with pytest.raises(DataError, match=f"^episode 2: {message}"):
+        episodio.write([GOOD, GOOD, {**GOOD, **changes}], tmp_path / "new" / "out", format="npz")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("episodes", "options", "message"),
+    [
+        ([], {}, "no episodes"),
+        ([np.ones(3)], {}, "of type ndarray"),
+        (GOOD, {}, "in a list"),
+        ("folder", {}, "use convert"),
+        ([{**GOOD, "is_terminal": [0, 0], "ending": "terminated"}], {}, "field is_terminal denies"),
+        ([GOOD], {"format": None}, "which format"),
+        ([GOOD], {"format": "rdls"}, "Did you mean 'rlds'"),
+        ([GOOD], {"fsp": 3}, "Did you mean 'fps'"),
+        ([GOOD], {"alignment": "dreamer"}, "arrival"),
+    ],
+)
+def test_calls_that_cannot_be_met(tmp_path, episodes, options, message):
+    with pytest.raises(episodio.EpisodioError, match=message):
+        episodio.write(episodes, tmp_path / "out", **{"format": "npz", **options})
+
+
+def test_a_refusal_comes_before_the_iterable_is_used_up(tmp_path):
+    episodes = logs()
+    with pytest.raises(UsageError, match="--overwrite"):
+        episodio.write(episodes, save_episodes(tmp_path / "out"), format="rlds")
+    assert len(list(episodes)) == 2
+
+
+def test_an_error_in_the_generator_is_its_own(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        episodio.write(({"action": [1 / number]} for number in (1, 0)), tmp_path / "out", format="npz")
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_a_killed_run_left_is_cleared(tmp_path):
+    stale = tmp_path / ".out.episodio-spool" / "episodes"
+    save_episodes(stale)
+    episodio.write([GOOD], tmp_path / "out", format="npz")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [lambda d: d, lambda d: d.map(dict), list, lambda d: ({"action": episode["reward"]} for episode in d)],
+    ids=["dataset", "map", "list", "generator"],
+)
+def test_a_source_is_never_overwritten(tmp_path, derive):
+    source = save_episodes(tmp_path / "in")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.npz")}
+    with pytest.raises(UsageError, match="a file of a source"):
+        episodio.write(derive(episodio.open(source)), source, format="npz", overwrite=True)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.npz")} == before
+
+
+def test_episodes_of_a_dataset_keep_their_alignment(tmp_path):
+    source = episodio.open(save_aligned(tmp_path / "in", "arrival"))
+    episodio.write((episode | {"task": "go"} for episode in source), tmp_path / "a", format="rlds")
+    with pytest.raises(UsageError, match='alignment="arrival"'):
+        episodio.write(map(dict, source), tmp_path / "b", format="rlds")
+    episodio.write(map(dict, source), tmp_path / "b", format="rlds", alignment="arrival")
+    for name in "ab":
+        assert_same(episodio.open(tmp_path / name).transitions(), source.transitions())
+
+
+def test_memory_does_not_grow_with_the_episodes(tmp_path):
+    def peak(count):
+        tracemalloc.start()
+        try:
+            episodes = ({"action": np.full((128, 1024), float(number))} for number in range(count))
+            episodio.write(episodes, tmp_path / str(count), format="npz", workers=1, engine="threads")
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(48) < peak(4) + 8 * 2**20  # An episode is 1 MiB.
+
+
+def test_other_processes_read_the_spool_and_run_a_lambda(tmp_path):
+    episodio.write(logs(), tmp_path / "a", format="npz", engine="processes", workers=2)
+    negated = episodio.open(tmp_path / "a").map(lambda episode: episode | {"action": -episode["action"]})
+    episodio.write(negated, tmp_path / "b", engine="processes", workers=2)
+    assert episodio.open(tmp_path / "b")[1]["action"].tolist() == [[-1, 0], [-1, -0.5], [-1, -1]]
+
+
+@pytest.mark.parametrize("codec", ["jpeg", "png"])
+@pytest.mark.parametrize(
+    ("format", "options"), [("rlds", {}), ("lerobot", {"images": "frames", "fps": 10}), ("minari", {})]
+)
+def test_image_files_are_a_camera_and_are_copied(tmp_path, codec, format, options):
+    files = [images.encode(frame, codec) for frame in numbered_frames(range(5))]
+    episodes = [
+        {"observation": {"front": some}, "action": np.ones((len(some) - 1, 2), "f4")} for some in (files[:2], files[2:])
+    ]
+    episodio.write(episodes, tmp_path / "out", format=format, verify=True, **options)
+    dataset = episodio.open(tmp_path / "out")
+    (key,) = (key for key, feature in dataset.features.items() if feature["role"] == "observation")
+    assert frame_numbers(dataset[1][key][:2]) == [2, 3]
+    if (format, codec) != ("minari", "png"):
+        assert dataset[1]._stored.columns[key].payloads()[:2] == files[2:4]
+
+
+def test_an_image_file_that_is_cut_short_names_its_episode(tmp_path):
+    whole = images.encode(numbered_frames([0])[0], "jpeg")
+    with pytest.raises(DataError, match="episode 1, field image: a JPEG frame is cut short"):
+        episodio.write([{"image": [whole] * 2}, {"image": [whole, whole[:-30]]}], tmp_path / "out", format="npz")
