@@ -10,7 +10,7 @@ from benchmark import originals
 from benchmark.jobs import JOBS
 from benchmark.results import HEADINGS, Figure, table_line
 from benchmark.running import SCRATCH
-from benchmark.timing import Failure
+from benchmark.timing import Failure, Skipped
 
 
 def main():
@@ -32,6 +32,10 @@ def main():
     for name in options.rows or jobs:
         try:
             row = jobs[name]()
+        except Skipped as reason:
+            print(table_line([name, f"SKIPPED: {reason}", *[""] * (len(HEADINGS) - 2)]), flush=True)
+            figures.append(Figure(f"{name} was skipped", float("inf")))
+            continue
         except Failure as failure:
             print(f"{name}: {failure}", file=sys.stderr)
             figures.append(Figure(f"{name} failed", 0))

@@ -26,13 +26,13 @@ def footage(random, steps, width=320, height=256):
 
 
 def _texture(random, width, height, contrast):
-    """Natural pictures have detail at every scale, and less of it at the finer ones."""
-    picture = np.zeros((height, width, 3), np.float32) + random.uniform(90, 160, 3).astype(np.float32)
+    """Natural images have detail at every scale, and less of it at the finer ones."""
+    image = np.zeros((height, width, 3), np.float32) + random.uniform(90, 160, 3).astype(np.float32)
     for cell in (128, 64, 32, 16, 8, 4, 2):
         cells = (height // cell + 2, width // cell + 2)
         layer = random.normal(size=(*cells, 1)) + random.normal(0, 0.2, (*cells, 3))
-        picture += contrast * (cell / 128) ** 0.55 * cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC)
-    return picture.clip(0, 255).astype(np.uint8)
+        image += contrast * (cell / 128) ** 0.55 * cv2.resize(layer, (width, height), interpolation=cv2.INTER_CUBIC)
+    return image.clip(0, 255).astype(np.uint8)
 
 
 def _put_object(random, table):

@@ -66,6 +66,27 @@ def repeated(folder, source, times, format):
     episodio.convert(dataset[list(range(len(dataset))) * times], folder, to=format, progress=False, **named)
 
 
+def copies(folder, source, count):
+    """A subfolder for each."""
+    for number in range(count):
+        shutil.copytree(source, folder / f"{number:03d}", copy_function=shutil.copyfile)
+
+
+def short_episodes(folder, count, seed, steps=10):
+    """LeRobot v3.0 without a camera."""
+    random = np.random.default_rng(seed)
+    episodes = (
+        {
+            "observation": {"state": random.standard_normal((steps, 7), np.float32)},
+            "action": random.standard_normal((steps, 7), np.float32),
+            "reward": np.float32(np.arange(steps) == steps - 1),
+            "language_instruction": f"pick up object {(number + seed) % 7}",
+        }
+        for number in range(count)
+    )
+    episodio.write(episodes, folder, format="lerobot", progress=False, fps=FPS)
+
+
 def d4rl(folder, episodes):
     """`hopper.hdf5`, with episodes of 8 to 36 steps, like those of hopper-random-v2."""
     random = np.random.default_rng(3)

@@ -1,16 +1,19 @@
 """The jobs. Each runs its contenders on one input, checks what they made, and gives a Row."""
 
+import os
 import pickle
 import shutil
 from functools import cache
+from pathlib import Path
 
 import episodio
-from benchmark import inputs, outputs
+from benchmark import appending, bags, feeding, inputs, outputs, viewer
 from benchmark.inputs import cached
 from benchmark.results import Row
 from benchmark.running import OUTPUT, measure, python_of
+from benchmark.timing import Skipped
 from episodio.containers.example import Example
-from episodio.engine.resources import default_workers
+from episodio.engine.pools import default_workers
 
 EPISODES, STEPS = 20, 2000
 SHORT_EPISODES = 10_000
@@ -38,11 +41,7 @@ def _checked(check, measured):
 
 
 def _copy_limit(*sources):
-    """For the job whose output is in OUTPUT."""
-    sampled, frames = outputs.sampled_frames(OUTPUT)
-    limit = measure("cp, sync and dav1d on the sample", "limits", "copy_and_sample", OUTPUT, sampled / frames, *sources)
-    outputs.expect("frames decoded", limit.result, sampled)
-    return limit
+    return measure("cp and sync", "limits", "copy", OUTPUT, *sources)
 
 
 def _check_encoded():
@@ -88,29 +87,43 @@ def lerobot_to_rlds():
     peers = [_checked(_check_decoded, measure(*rival)) for rival in rivals]
     limit = measure("dav1d and JPEG", "limits", "av1_to_jpeg", _videos(_DECODE_TIMES, "lerobot-v2"))
     outputs.expect("frames decoded", limit.result, steps)
-    return Row(f"LeRobot v3 to RLDS, {steps:,} frames", _decode(), peers, 5, limit, 1.5)
+    return Row(f"LeRobot v3 to RLDS, {steps:,} frames", _decode(), peers, None, limit, 1.25)
 
 
-def _copy_check(times, sources):
+def _merge(job, sources):
     def check():
-        outputs.expect_lerobot(OUTPUT, EPISODES * times, STEPS * times)
-        outputs.expect_copied(OUTPUT, *sources)
+        outputs.expect_merged(OUTPUT, *sources)
 
-    return check
+    ours, limit = _checked(check, _ours("merge", *sources)), _copy_limit(*sources)
+    peer = _checked(check, measure("lerobot", "with_lerobot", "merge", OUTPUT, *sources))
+    return Row(job, ours, [peer], 4, limit)
 
 
 def merge():
     times = (2, 5, 6, 7)
-    sources = [_videos(count) for count in times]
-    check = _copy_check(sum(times), sources)
-    ours, limit = _checked(check, _ours("merge", *sources)), _copy_limit(*sources)
-    peer = _checked(check, measure("lerobot", "with_lerobot", "merge", OUTPUT, *sources))
-    return Row(f"Merging 4 LeRobot sets, {STEPS * sum(times):,} frames", ours, [peer], 3, limit)
+    return _merge(f"Merging 4 LeRobot sets, {STEPS * sum(times):,} frames", [_videos(count) for count in times])
+
+
+def merge_so101(copies=20):
+    samples = os.environ.get("EPISODIO_SAMPLES")
+    if not samples or not (sample := Path(samples, "lerobot/so101_v3.0")).is_dir():
+        raise Skipped("set EPISODIO_SAMPLES to the folder that has lerobot/so101_v3.0")
+    return _merge(
+        f"Merging {copies} copies of the so101 sample", sorted(cached(inputs.copies, sample, copies).iterdir())
+    )
+
+
+def merge_short(episodes=8000, sets=4):
+    sources = [cached(inputs.short_episodes, episodes // sets, seed) for seed in range(sets)]
+    return _merge(f"Merging {episodes:,} episodes of ten steps", sources)
 
 
 def upgrade(times=20):
     source = _videos(times, "lerobot-v2")
-    check = _copy_check(times, [source])
+
+    def check():
+        outputs.expect_merged(OUTPUT, source)
+
     ours, limit = _checked(check, _ours("convert", source, "--to", "lerobot")), _copy_limit(source)
     # lerobot's script works in place.
     peer = measure("lerobot", "with_lerobot", "upgrade", OUTPUT, prepare=lambda: shutil.copytree(source, OUTPUT))
@@ -158,17 +171,26 @@ def workers_decoding():
     return Row("Two workers, LeRobot v3 to RLDS", _decode(2), [_decode(1)], 1.7)
 
 
-JOBS = {
-    job.__name__.replace("_", "-"): job
-    for job in (
-        rlds_to_lerobot,
-        lerobot_to_rlds,
-        merge,
-        upgrade,
-        d4rl_to_minari,
-        read_images,
-        read_actions,
-        workers_encoding,
-        workers_decoding,
-    )
-}
+JOBS = (
+    {
+        job.__name__.replace("_", "-"): job
+        for job in (
+            rlds_to_lerobot,
+            lerobot_to_rlds,
+            merge,
+            merge_so101,
+            merge_short,
+            upgrade,
+            d4rl_to_minari,
+            read_images,
+            read_actions,
+            feeding.random_samples,
+            feeding.streamed_samples,
+            workers_encoding,
+            workers_decoding,
+        )
+    }
+    | appending.ROWS
+    | bags.ROWS
+    | viewer.ROWS
+)

@@ -51,13 +51,23 @@ def expect_lerobot(dataset, episodes, steps):
     expect("video frames", len(packets(dataset)), steps)
 
 
-def sampled_frames(dataset):
-    """How many frames the camera's statistics rest on, and how many there are."""
-    statistics = json.loads((dataset / "meta/stats.json").read_text())
-    return statistics["observation.images.image"]["count"][0], statistics["index"]["count"][0]
+def _rows(*datasets):
+    files = (file for dataset in datasets for file in sorted(dataset.glob("data/*/*.parquet")))
+    tables = [pq.read_table(file).to_pydict() for file in files]
+    return {name: [value for table in tables for value in table[name]] for name in tables[0]}
 
 
-def expect_copied(dataset, *sources):
+def expect_merged(dataset, *sources):
+    """The sources' rows and video packets in order, numbered afresh."""
+    info, *infos = (json.loads((folder / "meta/info.json").read_text()) for folder in (dataset, *sources))
+    episodes = sum(source["total_episodes"] for source in infos)
+    expect("version and episodes", (info["codebase_version"], info["total_episodes"]), ("v3.0", episodes))
+    found, expected = _rows(dataset), _rows(*sources)
+    for name in ("observation.state", "action", "frame_index"):
+        expect(f"{name} equal to the sources'", found[name] == expected[name], True)
+    numbers = np.cumsum(np.equal(found["frame_index"], 0)) - 1
+    expect("episodes numbered in order", found["episode_index"] == numbers.tolist(), True)
+    expect("rows numbered in order", found["index"] == list(range(info["total_frames"])), True)
     expect("video packets equal to the sources'", packets(dataset) == packets(*sources), True)
 
 

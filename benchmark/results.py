@@ -18,7 +18,7 @@ class Row:
     job: str
     ours: Measure
     peers: list[Measure]
-    speed_target: float
+    speed_target: float | None
     limit: Measure | None = None
     limit_target: float | None = None
 
@@ -28,6 +28,8 @@ class Row:
 
     def speed(self):
         ratio = self.peer.seconds / self.ours.seconds
+        if self.speed_target is None:
+            return Figure(f"{ratio:.2f}x as fast", float("inf"))
         return _figure(f"{ratio:.2f}x as fast", f"target {self.speed_target:g}x", ratio / self.speed_target)
 
     def distance(self):

@@ -51,11 +51,11 @@ def fastest(run, prepare=None):
     return best._replace(megabytes=max(measure.megabytes for measure in measures))
 
 
-def measure(name, module, *arguments, prepare=None):
-    """Runs a function of benchmark/contenders/MODULE.py."""
+def measure(name, module, *arguments, prepare=None, overlay=""):
+    """Runs a function of benchmark/contenders/MODULE.py. `overlay` is a folder of further packages."""
     python = python_of(module.removeprefix("with_")) if module.startswith("with_") else sys.executable
     variables = {
-        "PYTHONPATH": pathsep.join(filter(None, [str(ROOT), environ.get("PYTHONPATH")])),
+        "PYTHONPATH": pathsep.join(filter(None, [str(ROOT), str(overlay), environ.get("PYTHONPATH")])),
         "HF_HOME": SCRATCH / "cache",
         "EPISODIO_CACHE": SCRATCH / "cache",
         **QUIET_TENSORFLOW,

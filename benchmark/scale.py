@@ -16,8 +16,9 @@ from episodio.engine.discovery import open_dataset
 from episodio.engine.plan import make_plan
 from episodio.engine.run import run
 from episodio.formats.registry import writer_for
-from episodio.model.options import ReadOptions, RunOptions, WriteOptions
-from episodio.model.view import Step
+from episodio.model.view import Transform
+from episodio.options.formats import RldsOptions
+from episodio.options.io import RunOptions
 
 OUTPUT = HOME / "scale"
 
@@ -45,14 +46,14 @@ def long_episode(folder, steps):
     video, clip = folder.with_name("clip-video"), folder.with_name("clip")
     episodio.write(robot_episodes(1, 125, 640, 480), video, format="lerobot", fps=FPS, crf=20, overwrite=True)
     episodio.convert(video, clip, to="rlds", overwrite=True)
-    view = open_dataset(clip, ReadOptions())
+    view = open_dataset(clip, {})
 
     def loop(episode):
         rows = np.append(np.arange(steps - 1) % (len(episode) - 1), len(episode) - 1)
         return replace(episode, columns={key: column[rows] for key, column in episode.columns.items()})
 
-    view = view.then(Step(view.schema, loop, changes_length=True))
-    run(make_plan(view, writer_for("rlds")(folder, WriteOptions()), {}), RunOptions())
+    view = view.then(Transform(view.schema, loop, changes_length=True))
+    run(make_plan(view, writer_for("rlds")(folder, RldsOptions()), {}), RunOptions())
 
 
 def long():

@@ -5,7 +5,6 @@ import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
-from itertools import chain, islice
 from pathlib import Path
 
 import av
@@ -20,7 +19,7 @@ from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 from benchmark.contenders import serve
 
 
-def _on_all_cores(work, items):
+def on_all_cores(work, items):
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else psutil.cpu_count()
     with ThreadPoolExecutor(cores) as pool:
         return sum(pool.map(work, items))
@@ -30,22 +29,23 @@ def _jpegs(file):
     return pickle.loads(file.read_bytes())["jpegs"]
 
 
-def jpeg_to_av1(unpacked):
-    def encode(file):
-        encoder, reformatter, packets = av.CodecContext.create("libsvtav1", "w"), VideoReformatter(), 0
-        encoder.options = {"g": "2", "crf": "30", "preset": "12", "svtav1-params": "lp=1"}
-        encoder.pix_fmt, encoder.time_base, encoder.framerate = "yuv420p", Fraction(1, 10), 10
-        for number, jpeg in enumerate(_jpegs(file)):
-            frame = av.VideoFrame.from_numpy_buffer(simplejpeg.decode_jpeg(jpeg), "rgb24")
-            frame = reformatter.reformat(frame, format="yuv420p", threads=1)
-            frame.pts = number
-            if not number:
-                encoder.height, encoder.width = frame.height, frame.width
-            packets += len(encoder.encode(frame))
-        return packets + len(encoder.encode(None))
-
+def encode_av1(jpegs):
     os.environ["SVT_LOG"] = "1"
-    return _on_all_cores(encode, Path(unpacked).iterdir())
+    encoder, reformatter, packets = av.CodecContext.create("libsvtav1", "w"), VideoReformatter(), 0
+    encoder.options = {"g": "2", "crf": "30", "preset": "12", "svtav1-params": "lp=1"}
+    encoder.pix_fmt, encoder.time_base, encoder.framerate = "yuv420p", Fraction(1, 10), 10
+    for number, jpeg in enumerate(jpegs):
+        frame = av.VideoFrame.from_numpy_buffer(simplejpeg.decode_jpeg(jpeg), "rgb24")
+        frame = reformatter.reformat(frame, format="yuv420p", threads=1)
+        frame.pts = number
+        if not number:
+            encoder.height, encoder.width = frame.height, frame.width
+        packets += len(encoder.encode(frame))
+    return packets + len(encoder.encode(None))
+
+
+def jpeg_to_av1(unpacked):
+    return on_all_cores(lambda file: encode_av1(_jpegs(file)), Path(unpacked).iterdir())
 
 
 def av1_to_jpeg(videos):
@@ -55,30 +55,14 @@ def av1_to_jpeg(videos):
             frames = (reformatter.reformat(frame, format="rgb24", threads=1) for frame in container.decode(video=0))
             return len([simplejpeg.encode_jpeg(frame.to_ndarray(), 95, colorsubsampling="420") for frame in frames])
 
-    return _on_all_cores(decode, Path(videos).rglob("*.mp4"))
+    return on_all_cores(decode, Path(videos).rglob("*.mp4"))
 
 
 def decode_jpegs(unpacked, times):
     def decode(file):
         return sum(simplejpeg.decode_jpeg(jpeg).nbytes for jpeg in _jpegs(file))
 
-    return _on_all_cores(decode, list(Path(unpacked).iterdir()) * int(times))
-
-
-def copy_and_sample(output, share, *sources):
-    """Also decodes a share of the frames, as measuring a camera does. Keyframes are the cheapest to reach."""
-    copy(output, *sources)
-
-    def decode(file):
-        with av.open(file) as container:
-            stream, reformatter = container.streams.video[0], VideoReformatter()
-            stream.thread_count, wanted = 1, round(float(share) * stream.frames)
-            keys = islice((packet for packet in container.demux(stream) if packet.is_keyframe), wanted)
-            frames = (frame for packet in chain(keys, [None]) for frame in stream.decode(packet))
-            return sum(1 for frame in frames if reformatter.reformat(frame, format="rgb24", threads=1))
-
-    videos = [file for source in sources for file in Path(source).rglob("*.mp4")]
-    return _on_all_cores(decode, sorted(videos, key=lambda file: -file.stat().st_size))
+    return on_all_cores(decode, list(Path(unpacked).iterdir()) * int(times))
 
 
 def hdf5_groups(output, episodes):
@@ -104,7 +88,7 @@ def checksum(source):
         with shard.open("rb", buffering=0) as file:
             return len([crc32.iscsi(block) for block in iter(lambda: file.read(1 << 20), b"")])
 
-    return _on_all_cores(check, Path(source).glob("*.tfrecord-*"))
+    return on_all_cores(check, Path(source).glob("*.tfrecord-*"))
 
 
 def copy(output, *sources):

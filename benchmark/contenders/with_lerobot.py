@@ -13,6 +13,7 @@ from lerobot.scripts.convert_dataset_v21_to_v30 import convert_dataset
 from PIL import Image
 
 from benchmark.contenders import serve
+from benchmark.contenders.sampling import drawn, policy_inputs
 
 CAMERA = "observation.images.image"
 VECTORS = ("observation.state", "action")
@@ -52,6 +53,14 @@ def send(source):
 def _send(message):
     pickle.dump(message, sys.stdout.buffer)
     sys.stdout.buffer.flush()
+
+
+def sample(source, count):
+    horizons = {"action": [step / 10 for step in range(16)]}
+    settings = {"delta_timestamps": horizons, "video_backend": "torchcodec", "return_uint8": True}
+    dataset = LeRobotDataset("local/robot", root=source, **settings)
+    dataset[0]  # Imports torchcodec.
+    return policy_inputs(dataset[number] for number in drawn(len(dataset), count))
 
 
 def merge(output, *sources):
