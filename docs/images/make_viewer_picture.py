@@ -1,4 +1,4 @@
-"""Draws report.png from generated data: a two-link arm that reaches for a ball. Run it from anywhere."""
+"""Draws viewer.png, the viewer on generated data: a two-link arm that reaches for a ball. Run it from anywhere."""
 
 import io
 import shutil
@@ -12,6 +12,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import episodio
+from episodio.api.viewing import viewing
 
 BALLS = {"red": (225, 75, 65), "green": (50, 165, 105), "yellow": (240, 190, 50)}
 SHOULDER, LINK = np.array([220, 380]), 155
@@ -41,14 +42,14 @@ def reach(random):
     ball, speed, gain, steps = joints(goal)[-1], np.zeros(2), random.normal(0.012, 0.003), []
     while len(steps) < 80 and (distance := np.linalg.norm(joints(angles)[-1] - ball)) > 12:
         speed = 0.8 * speed + gain * (goal - angles) + random.normal(0, 0.003, 2)
-        steps.append((draw(angles, ball, BALLS[name]), angles, 10 * speed, np.exp(-distance / 150)))
+        steps.append((draw(angles, ball, BALLS[name]), angles, angles + 3 * speed, np.exp(-distance / 150)))
         angles = angles + speed
     frames, states, actions, rewards = map(np.array, zip(*steps, strict=True))
     last = np.arange(len(steps)) == len(steps) - 1
     return {
         "observation/front": frames,
-        "observation/joints": states,
-        "action": actions,
+        "observation/state": states.astype(np.float32),
+        "action": actions.astype(np.float32),
         "reward": rewards,
         "language_instruction": np.full(len(steps), f"reach the {name} ball"),
         "terminated": last & (len(steps) < 80),
@@ -56,23 +57,34 @@ def reach(random):
     }
 
 
+def recordings():
+    """With a glitch in two, and one that was cut short."""
+    random = np.random.default_rng(1)
+    for number in range(40):
+        episode = reach(random)
+        if number in (4, 11):
+            episode["observation/state"][21, 0] += 1.6
+        yield {key: values[:9] for key, values in episode.items()} if number == 7 else episode
+
+
 def main():
-    picture, random = Path(__file__).resolve().with_name("report.png"), np.random.default_rng(1)
+    image = Path(__file__).resolve().with_name("viewer.png")
     with tempfile.TemporaryDirectory() as folder, chdir(folder), sync_playwright() as playwright:
-        for number in range(60):
-            (split := Path("data/reach", "train" if number < 52 else "val")).mkdir(parents=True, exist_ok=True)
-            np.savez_compressed(split / f"{number}.npz", **reach(random))
-        report = episodio.report("data/reach", "report.html", episodes=0)
+        names = dict.fromkeys(("action", "observation/state"), ("shoulder", "elbow"))
+        episodio.write(recordings(), "reach", format="lerobot", fps=20, video_codec="h264", crf=12, names=names)
+        Path("reach.labels.csv").write_text("episode,keep,start,success\n0,yes,,yes\n1,yes,3,yes\n2,no,,\n3,yes,,yes\n")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE.split())
-        page = browser.new_page(viewport={"width": 1180, "height": 900})
-        page.goto(report.resolve().as_uri())
-        page.wait_for_selector("body[data-ready]")
-        page.fill("#scrubber", "16")
-        page.locator("#scrubber").blur()
-        page.get_by_text("step 16").wait_for()
-        area = {"x": 0, "y": 0, "width": 1180, "height": page.locator("#ranges").bounding_box()["y"] - 1}
-        picture.write_bytes(optimised(page.screenshot(full_page=True, clip=area)))
-        browser.close()
+        with viewing("reach") as viewer:
+            page = browser.new_page(viewport={"width": 1280, "height": 700})
+            page.goto(f"{viewer.addresses.page}#episode=4")
+            page.wait_for_selector("#verdict.hint", timeout=600_000)
+            page.wait_for_selector("#progress:empty", state="attached", timeout=600_000)
+            for key in [*["ArrowRight"] * 4, "[", "Shift+ArrowRight", "s"]:
+                page.keyboard.press(key)
+            page.wait_for_selector("#success[aria-pressed=true]")
+            page.get_by_text("5 episodes labelled").wait_for()
+            image.write_bytes(optimised(page.screenshot()))
+            browser.close()
 
 
 def optimised(png):
