@@ -42,15 +42,15 @@ _BUILT_IN = (
     Format(
         "lerobot",
         "LeRobot v3.0",
-        ".lerobot.v3:LeRobotReader",
-        ".lerobot.v3:LeRobotWriter",
+        ".lerobot.v3_reader:LeRobotReader",
+        ".lerobot.v3_writer:LeRobotWriter",
         write_options=formats.LeRobotOptions,
     ),
     Format(
         "lerobot-v2",
         "LeRobot v2.1; reads v2.0 too",
-        ".lerobot.v2:LeRobotV2Reader",
-        ".lerobot.v2:LeRobotV2Writer",
+        ".lerobot.v2_reader:LeRobotV2Reader",
+        ".lerobot.v2_writer:LeRobotV2Writer",
         write_options=formats.VideoOptions,
     ),
     Format(

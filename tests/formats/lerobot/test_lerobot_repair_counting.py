@@ -9,7 +9,7 @@ import pytest
 from episodio.codecs.video.track import _PACKET, Track
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.videos import Camera
-from episodio.formats.lerobot.v3 import Period
+from episodio.formats.lerobot.v3_reader import Period
 
 FAULTS = ("none", "frames dropped", "file missing", "rows lost", "frames of no episode", "episode removed")
 

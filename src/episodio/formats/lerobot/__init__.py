@@ -1,1 +1,1 @@
-"""LeRobot datasets. v2.py and v3.py hold what differs between the versions; the others serve both."""
+"""LeRobot datasets. The modules named v2_ and v3_ hold what differs between the versions; the others serve both."""

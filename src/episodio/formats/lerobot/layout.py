@@ -21,6 +21,10 @@ EPISODES_FOLDER, TASKS_TABLE = "meta/episodes", "meta/tasks.parquet"
 EPISODE_LINES, TASK_LINES, STATS_LINES = "meta/episodes.jsonl", "meta/tasks.jsonl", "meta/episodes_stats.jsonl"
 SKETCH = "meta/episodio_sketch.json"
 META_FILES = (SKETCH, INFO, STATS, MODALITY, TASKS_TABLE, EPISODE_LINES, TASK_LINES, STATS_LINES)
+V2_DATA_PATH = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+V2_VIDEO_PATH = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+V3_DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+V3_VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 CHUNK_SIZE = 1000
 
 TASK = "task"
@@ -124,3 +128,8 @@ def splits_of(declared: Any, indexes: np.ndarray) -> np.ndarray:
 
 def listed_tasks(tasks: Any) -> tuple[str, ...]:
     return tuple(map(sys.intern, map(str, [tasks] if isinstance(tasks, str) else tasks or ())))
+
+
+def v2_file_name(template: str, index: int, key: str = "", chunk_size: int | None = None) -> str:
+    chunk = index // int(chunk_size or CHUNK_SIZE)
+    return fill(template, episode_chunk=chunk, chunk_index=chunk, episode_index=index, video_key=key)

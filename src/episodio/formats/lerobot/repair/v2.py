@@ -13,7 +13,7 @@ from episodio.formats.lerobot.reader import Entry
 from episodio.formats.lerobot.repair.reader import RepairReader, Survey, reason, ref_of
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Footage, Scratch
-from episodio.formats.lerobot.v2 import DATA_PATH, VIDEO_PATH, LeRobotV2Reader
+from episodio.formats.lerobot.v2_reader import LeRobotV2Reader
 from episodio.model.errors import DataError, catch_data_error, parsing
 from episodio.model.table import EpisodeTable
 from episodio.storage.files import inside, open_file, relative_name
@@ -48,11 +48,11 @@ class V2RepairReader(RepairReader, LeRobotV2Reader):
     def _data_files(self) -> Iterator[tuple[int, str]]:
         for name in (relative_name(file, self.path) for file in self.files(self.path)):
             for number in set(map(int, re.findall(r"\d+", name))):
-                if self._name("data_path", DATA_PATH, number) == name:
+                if self._name("data_path", layout.V2_DATA_PATH, number) == name:
                     yield number, name
 
     def _video(self, key: str, run: Run) -> Footage | str:
-        name = self._name("video_path", VIDEO_PATH, run.number, key)
+        name = self._name("video_path", layout.V2_VIDEO_PATH, run.number, key)
         with catch_data_error() as damage, parsing(name):
             whole(inside(self.path, name), run.length).require_present()
         return reason(damage.error) if damage.error else Footage(name)

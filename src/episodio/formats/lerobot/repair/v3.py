@@ -17,7 +17,7 @@ from episodio.formats.lerobot.repair.reader import RepairReader, Survey, reason,
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Scratch
 from episodio.formats.lerobot.repair.videos import Camera
-from episodio.formats.lerobot.v3 import VIDEO_PATH, LeRobotReader, Period
+from episodio.formats.lerobot.v3_reader import LeRobotReader, Period
 from episodio.model.errors import catch_data_error, counted, parsing, parsing_metadata
 from episodio.model.notes import Note
 from episodio.model.table import EpisodeRef, EpisodeTable
@@ -123,7 +123,9 @@ class V3RepairReader(RepairReader, LeRobotReader):
         return Period(self._video_name(key, chunk, file), start, stop, stop)
 
     def _video_name(self, key: str, chunk: int, file: int) -> str:
-        return layout.fill(self.info.get("video_path") or VIDEO_PATH, video_key=key, chunk_index=chunk, file_index=file)
+        return layout.fill(
+            self.info.get("video_path") or layout.V3_VIDEO_PATH, video_key=key, chunk_index=chunk, file_index=file
+        )
 
     def _videos_of(self, key: str) -> dict[str, int]:
         numbers = {}

@@ -15,7 +15,7 @@ import numpy as np
 from episodio.codecs.video.track import Span, Track
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Footage
-from episodio.formats.lerobot.v3 import Period
+from episodio.formats.lerobot.v3_reader import Period
 from episodio.model.errors import catch_data_error, counted, listing, parsing
 
 _CUT = (

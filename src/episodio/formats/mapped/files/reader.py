@@ -16,7 +16,7 @@ from episodio.formats.base.hdf5_groups import AttributeScan, as_scanned
 from episodio.formats.mapped.files import patterns, rows
 from episodio.formats.mapped.files.places import find_cuts, find_groups, find_places
 from episodio.formats.mapped.files.recording import Place, Recording, Series, with_parts
-from episodio.formats.mapped.files.syntax import FILE_KEYS, SYNTAX, require_one_source
+from episodio.formats.mapped.files.syntax import FILE_KEYS, SYNTAX, require_consistent
 from episodio.formats.mapped.files.tree import Tree
 from episodio.formats.mapped.kind import TASK, KindReader, Survey
 from episodio.formats.mapped.mapping import Entry, Mapping
@@ -98,7 +98,7 @@ class FilesReader(KindReader):
     def open_mapped(cls, path: Path, mapping: Mapping, options: ReadOptions) -> View:
         for name, entry in mapping.fields.items():
             with _as_mistake(mapping, name):
-                _require_consistent(entry)
+                require_consistent(entry)
         return cls(path, mapping)._open()
 
     def _open(self) -> View:
@@ -437,21 +437,3 @@ def _as_mistake(mapping: Mapping, entry: str = "") -> abc.Iterator[None]:
         ) from None
     except UsageError as error:
         raise (error if str(error).startswith(mapping.file) or not entry else mapping.mistake(error, entry)) from None
-
-
-def _require_consistent(entry: Entry) -> None:
-    own = entry.own
-    require_one_source(own)
-    patterns.checked(entry.name)
-    timed_by_name = "time" in patterns.part_names(own.get("files", ""))
-    ways = [key for key in ("time", "rate", "index", "ranges", "starts") if key in own] + ["{time}"] * timed_by_name
-    if len(ways) > 1:
-        raise UsageError(f"{ways[0]} and {ways[1]} both say where its rows go. Remove one.")
-    needs = {"starts": "stops", "stops": "starts", "dtype": "shape", "time_unit": "files" if timed_by_name else "time"}
-    for key, needed in needs.items():
-        if key in own and needed not in own:
-            raise UsageError(f"{key} goes with {needed}." + " A type is changed with --cast." * (key == "dtype"))
-    for source, unfit in (("video", "paths shape match item"), ("files", "columns paths shape match item")):
-        for key in unfit.split() if source in own else ():
-            if key in own:
-                raise UsageError(f"{key} has no meaning with {source}. Remove it.")

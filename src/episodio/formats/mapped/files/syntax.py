@@ -6,7 +6,19 @@ from typing import Any
 
 from episodio.containers.table import NANOSECONDS
 from episodio.formats.mapped.files import patterns
-from episodio.formats.mapped.mapping import POSITIVE, SWITCH, TEXT, WHOLE, Key, Syntax, checked, one_of, table_of, typed
+from episodio.formats.mapped.mapping import (
+    POSITIVE,
+    SWITCH,
+    TEXT,
+    WHOLE,
+    Entry,
+    Key,
+    Syntax,
+    checked,
+    one_of,
+    table_of,
+    typed,
+)
 from episodio.model.errors import UsageError
 from episodio.model.schema import NUMBER_TYPES, Alignment
 
@@ -51,7 +63,7 @@ def _each(check: Key) -> Key:
     return lambda name, value: {key: check(f"{name}.{key}", inner) for key, inner in table(name, value).items()}
 
 
-def require_one_source(origin: Origin) -> None:
+def _require_one_source(origin: Origin) -> None:
     if not origin.keys() & set(_SOURCES):
         raise UsageError(f"it does not say where its values come from. Give it {' or '.join(_SOURCES)}.")
     for rivals in (FILE_KEYS, ("key", "columns", "video")):
@@ -71,7 +83,7 @@ _ORIGIN_KEYS: dict[str, Key] = {
 
 def _whole_origin(name: str, value: Any, keys: Mapping[str, Key] = _ORIGIN_KEYS) -> Origin:
     try:
-        require_one_source(origin := checked(value, keys))
+        _require_one_source(origin := checked(value, keys))
     except UsageError as error:
         raise UsageError(f"{name}: {error}") from None
     return origin
@@ -130,3 +142,21 @@ SYNTAX = Syntax(
         "attributes": _each(_attribute),
     },
 )
+
+
+def require_consistent(entry: Entry) -> None:
+    own = entry.own
+    _require_one_source(own)
+    patterns.checked(entry.name)
+    timed_by_name = "time" in patterns.part_names(own.get("files", ""))
+    ways = [key for key in ("time", "rate", "index", "ranges", "starts") if key in own] + ["{time}"] * timed_by_name
+    if len(ways) > 1:
+        raise UsageError(f"{ways[0]} and {ways[1]} both say where its rows go. Remove one.")
+    needs = {"starts": "stops", "stops": "starts", "dtype": "shape", "time_unit": "files" if timed_by_name else "time"}
+    for key, needed in needs.items():
+        if key in own and needed not in own:
+            raise UsageError(f"{key} goes with {needed}." + " A type is changed with --cast." * (key == "dtype"))
+    for source, unfit in (("video", "paths shape match item"), ("files", "columns paths shape match item")):
+        for key in unfit.split() if source in own else ():
+            if key in own:
+                raise UsageError(f"{key} has no meaning with {source}. Remove it.")
