@@ -15,7 +15,7 @@ from episodio.model.errors import DataError, catch_data_error, parsing
 from episodio.model.limits import require_within
 from episodio.model.schema import TEXT
 from episodio.storage.cache import LruCache
-from episodio.storage.errors import placeholder_problem
+from episodio.storage.errors import placeholder_error
 from episodio.storage.files import open_file
 
 # LeRobot's recorder gives each episode a row group, and reading one has a fixed cost.
@@ -60,8 +60,8 @@ class ParquetRows:
             try:
                 yield pq.ParquetFile(file, metadata=self._metadata, pre_buffer=False, page_checksum_verification=True)
             except pa.ArrowInvalid:
-                if problem := placeholder_problem(self.path):
-                    raise DataError(problem) from None
+                if placeholder := placeholder_error(self.path):
+                    raise placeholder from None
                 raise
 
     def table(self, names: Sequence[str], group: int | None = None) -> Any:

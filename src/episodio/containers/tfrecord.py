@@ -10,7 +10,7 @@ from fastcrc import crc32
 
 from episodio.model.errors import DataError, parsing
 from episodio.model.limits import require_within
-from episodio.storage.errors import placeholder_problem
+from episodio.storage.errors import placeholder_error
 from episodio.storage.files import open_file
 
 HEADER, FOOTER = struct.Struct("<QI"), struct.Struct("<I")
@@ -103,7 +103,8 @@ def scan(path: Path, known: Sequence[int] = (0,), most: int | None = None) -> Re
                 continue
             problem = _BAD_LENGTH if size is None and len(header) == HEADER.size else _CUT_SHORT
             if not start:
-                problem = placeholder_problem(path) or _compression_problem(header) or problem
+                placeholder = placeholder_error(path)
+                problem = placeholder.problem if placeholder else _compression_problem(header) or problem
             elif not _holds_record(file, offsets[-2], start):
                 # Bytes were lost or added in the record before, so the next one may start behind us.
                 offsets.pop()

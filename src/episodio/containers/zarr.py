@@ -20,7 +20,7 @@ from episodio.model.errors import DataError, catch_data_error, parsing, parsing_
 from episodio.model.limits import limit, require_within
 from episodio.model.schema import TEXT, Field, array_dtype, dtype_name
 from episodio.storage.cache import LruCache
-from episodio.storage.errors import parsing_file, placeholder_problem
+from episodio.storage.errors import parsing_file, placeholder_error
 from episodio.storage.files import file_state, inside, natural_key, open_file, read_bytes, relative_name, walk
 
 _MOST_ABSENT = 1_000_000  # Chunks of one array. Each is listed.
@@ -226,7 +226,7 @@ class ZarrArray:
                 if (data := self._stored(key, index)) is not None:
                     return self._decoded(data)
         except DataError as error:
-            problem = placeholder_problem(self._store.path / key) or error.problem
+            problem = (placeholder_error(self._store.path / key) or error).problem
             raise DataError(f"chunk {key}: {problem}", code=error.code) from error.__cause__
         if index and index[0] * self._chunks[0] < self._whole_rows:
             raise DataError(f"chunk {key} is missing. Restore the store from a good copy.")

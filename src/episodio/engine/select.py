@@ -159,7 +159,7 @@ def _examine(skip_bad: bool, view: View, position: int) -> bytes | str:
     except DataError as error:
         if not skip_bad or not error.is_damage:
             raise
-        return str(DataError(error.problem, error.location.within(view.locate(position))))
+        return str(error.within(view.locate(position)))
 
 
 def episode_digest(episode: EpisodeData) -> bytes:

@@ -53,7 +53,8 @@ class UsageError(EpisodioError):
 class DataError(EpisodioError):
     """The data is damaged, incomplete or unfit for the target. `file`, `episode` and `field` are None if unknown."""
 
-    def __init__(self, problem: str, where: object = "", code: Code = Code.DAMAGE) -> None:
+    def __init__(self, problem: str, where: object = "", code: Code = Code.DAMAGE, has_cure: bool = False) -> None:
+        self.has_cure = has_cure  # Its advice is known to be right, so no caller puts its own in that place.
         location = where if isinstance(where, Location) else Location(where)
         self.problem, self.code, self.location = problem, code, location._replace(file=str(location.file))
         self.file, self.episode, self.field = str(location.file) or None, location.episode, location.field or None
@@ -61,7 +62,11 @@ class DataError(EpisodioError):
         super().__init__(problem, self.where)
 
     def __reduce__(self) -> tuple:
-        return DataError, (self.problem, self.location, self.code)
+        return DataError, (self.problem, self.location, self.code, self.has_cure)
+
+    def within(self, outer: Location) -> "DataError":
+        """A copy, with what it does not yet say of where it arose."""
+        return DataError(self.problem, self.location.within(outer), self.code, self.has_cure)
 
     @property
     def is_damage(self) -> bool:
@@ -94,7 +99,7 @@ class error_context:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if isinstance(error, DataError):
-            raise DataError(error.problem, error.location.within(self.where), error.code) from error.__cause__
+            raise error.within(self.where) from error.__cause__
 
 
 class parsing(error_context):
@@ -136,6 +141,13 @@ class catch_data_error:
         if isinstance(error, DataError) and not error.is_transient:
             self.error = error
         return error is not None and error is self.error
+
+
+class catch_damage(catch_data_error):
+    """For code that goes on without the data. What is only over a limit, or unfit, may be whole, and is raised."""
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        return isinstance(error, DataError) and error.is_damage and super().__exit__(kind, error, trace)
 
 
 def lack_of_space(error: BaseException | None) -> int | None:

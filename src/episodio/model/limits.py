@@ -39,6 +39,7 @@ def require_within(name: str, amount: int) -> None:
             f"it declares {amount:,} {LIMITS[name][1]}, over the limit of {limit(name):,}. "
             f"If the file is valid, raise the limit with --limit {name}={amount} or {_variable(name)}.",
             code=Code.UNFIT,
+            has_cure=True,
         )
 
 

@@ -75,7 +75,7 @@ class Source:
     def read_stored(self, ref: EpisodeRef, where: Location | None = None) -> EpisodeData:
         with parsing(where or self.locate(ref)):
             if ref.problem:
-                raise DataError(ref.problem.problem, ref.problem.location, ref.problem.code)
+                raise ref.problem.within(Location())
             return self.reader.read(ref)
 
     def read(self, ref: EpisodeRef, is_checked: bool = True) -> EpisodeData:

@@ -9,14 +9,15 @@ from episodio.storage.files import leading_bytes
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def placeholder_problem(path: Path) -> str | None:
+def placeholder_error(path: Path, where: object = "") -> DataError | None:
     try:
         start = leading_bytes(path, len(_LFS_POINTER))
     except (OSError, DataError):
         return None
     if start == _LFS_POINTER:
-        return "it is a Git LFS pointer, and not the data. Fetch the file with `git lfs pull`."
-    return None if start else "the file is empty. Restore it from a good copy."
+        problem = "it is a Git LFS pointer, and not the data. Fetch the file with `git lfs pull`."
+        return DataError(problem, where, has_cure=True)
+    return None if start else DataError("the file is empty. Restore it from a good copy.", where)
 
 
 class parsing_file(parsing):
@@ -30,7 +31,7 @@ class parsing_file(parsing):
         if (
             isinstance(error, Exception)
             and not isinstance(error, MemoryError)
-            and (problem := placeholder_problem(self._path))
+            and (placeholder := placeholder_error(self._path, self._path))
         ):
-            raise DataError(problem, self._path) from None
+            raise placeholder from None
         super().__exit__(kind, error, trace)

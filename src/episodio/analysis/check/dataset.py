@@ -149,7 +149,7 @@ def _look_at(norms: Mapping[str, Norms], view: View) -> _Seen:
 
 def _as_defect(view: View, position: int, error: DataError) -> Defect:
     """Damage is told once for each file that has it, and missing files once for each field."""
-    error = DataError(error.problem, error.location.within(view.locate(position)), error.code)
+    error = error.within(view.locate(position))
     if error.code is Code.MISSING and error.field:
         return Defect("error", "damage", error.field, error.problem, str(error))
     return Defect("error", "damage", "", f"{error.file}: {error.problem}", str(error))

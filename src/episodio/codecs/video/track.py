@@ -12,7 +12,7 @@ from episodio.codecs.video.contents import Extras, extras_of, is_fragmented
 from episodio.codecs.video.releases import reading_options, shows_index
 from episodio.model.errors import Code, DataError
 from episodio.model.limits import require_within
-from episodio.storage.errors import placeholder_problem
+from episodio.storage.errors import placeholder_error
 from episodio.storage.files import file_state, open_file
 
 _BLOCK_BYTES, _BLOCK_PACKETS = 2 << 20, 4096
@@ -66,7 +66,7 @@ def opened_stream(path: Path) -> Iterator[tuple[Any, _Feed]]:
             # The container is named, since a playlist under this name could lead FFmpeg to other files.
             container = av.open(feed := _Feed(file), "r", format="mp4", **reading_options())
         except av.FFmpegError:
-            raise DataError(placeholder_problem(path) or _UNREADABLE) from None
+            raise placeholder_error(path) or DataError(_UNREADABLE) from None
         with container:
             if not container.streams.video or not getattr(container.streams.video[0].codec_context, "pix_fmt", None):
                 raise DataError(_UNREADABLE)

@@ -31,10 +31,10 @@ def curable(advice: str = REPAIR) -> Iterator[None]:
     try:
         yield
     except DataError as error:
-        if not error.is_damage or "`episodio repair" in error.problem or "git lfs" in error.problem:
+        if not error.is_damage or error.has_cure:
             raise
         problem = re.sub(r" (Restore [\w ]+ from a good copy|Repair (the list|one of them))\.$", "", error.problem)
-        raise DataError(f"{problem} {advice}", error.location, error.code) from error.__cause__
+        raise DataError(f"{problem} {advice}", error.location, error.code, has_cure=True) from error.__cause__
 
 
 def wrong_totals(info: Mapping[str, Any], found: Mapping[str, int], are_needed: bool) -> Iterator[str]:

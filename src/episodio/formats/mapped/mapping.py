@@ -112,8 +112,12 @@ class Mapping:
         return _mistake(self.file, problem, entry)
 
 
+class Mistake(UsageError):
+    """In a mapping, which its message names."""
+
+
 def _mistake(file: str, problem: object, entry: str = "") -> UsageError:
-    return UsageError(f"{file}, entry {entry!r}: {problem}" if entry else f"{file}: {problem}")
+    return Mistake(f"{file}, entry {entry!r}: {problem}" if entry else f"{file}: {problem}")
 
 
 class Document:

@@ -41,7 +41,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import OPAQUE, Field, Schema
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import Skipped, View
-from episodio.storage.errors import placeholder_problem
+from episodio.storage.errors import placeholder_error
 from episodio.storage.files import file_state, inside
 from episodio.transforms.fields import matching
 
@@ -122,8 +122,8 @@ class RepairReader(BaseReader):
     @classmethod
     def rescue(cls, path: Path, manifest: Manifest | None, like: Path | None, drop: Sequence[str]) -> View:
         for file in cls.files(path):  # An unfinished download is no damage.
-            if 0 < file_state(file)[0] < _MOST_POINTER_BYTES and (problem := placeholder_problem(file)):
-                raise DataError(problem, file)
+            if 0 < file_state(file)[0] < _MOST_POINTER_BYTES and (placeholder := placeholder_error(file, file)):
+                raise placeholder
         info, notes = recovered_info(path, cls.major, like)
         reader, scratch, survey = cls(path, info), Scratch(path), Survey(notes=notes)
         reader.survey(survey, scratch)

@@ -19,7 +19,7 @@ from episodio.formats.mapped.files.recording import Place, Recording, Series, wi
 from episodio.formats.mapped.files.syntax import FILE_KEYS, SYNTAX, require_consistent
 from episodio.formats.mapped.files.tree import Tree
 from episodio.formats.mapped.kind import TASK, KindReader, Survey
-from episodio.formats.mapped.mapping import Entry, Mapping
+from episodio.formats.mapped.mapping import Entry, Mapping, Mistake
 from episodio.model.columns import Column, Unreadable
 from episodio.model.episode import DEFAULT_SPLIT, EpisodeData
 from episodio.model.errors import Code, DataError, UsageError, catch_data_error, error_context, parsing, unknown_name
@@ -430,10 +430,10 @@ def _as_mistake(mapping: Mapping, entry: str = "") -> abc.Iterator[None]:
     try:
         yield
     except DataError as error:
-        if error.code not in (Code.MISSING, Code.UNFIT) or mapping.file == SHIPPED or "--limit" in error.problem:
+        if error.code not in (Code.MISSING, Code.UNFIT) or mapping.file == SHIPPED or error.has_cure:
             raise
         raise mapping.mistake(
             f"{error.file}: {error.problem}" if error.file else error.problem, error.field or entry
         ) from None
     except UsageError as error:
-        raise (error if str(error).startswith(mapping.file) or not entry else mapping.mistake(error, entry)) from None
+        raise (error if isinstance(error, Mistake) or not entry else mapping.mistake(error, entry)) from None

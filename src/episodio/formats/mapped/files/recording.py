@@ -20,7 +20,7 @@ from episodio.model.columns import Column, Decoded
 from episodio.model.errors import Code, DataError, error_context, listing, parsing
 from episodio.model.inventory import Item
 from episodio.model.schema import Field, dimensions_named
-from episodio.storage.errors import placeholder_problem
+from episodio.storage.errors import placeholder_error
 from episodio.storage.files import has_suffix, open_file
 
 
@@ -343,8 +343,8 @@ class Recording:
     def _bytes(self, name: str) -> bytes:
         with error_context(path := self.tree.path(name)), open_file(path) as file:
             payload = file.read()
-            if not pictures.is_image_file(payload) and (problem := placeholder_problem(path)):
-                raise DataError(problem)
+            if not pictures.is_image_file(payload) and (placeholder := placeholder_error(path)):
+                raise placeholder
             return payload
 
 
