@@ -108,8 +108,7 @@ class AttributeScan:
         self._episodes += 1
         for key, value in values.items():
             array = np.asarray(value)
-            is_natural = array.dtype == np.int64 and (array >= 0).all()
-            form = "natural" if is_natural else dtype_name(array.dtype), array.shape
+            form = "natural" if _is_natural(array) else dtype_name(array.dtype), array.shape
             self._forms.setdefault(key, Counter())[form] += 1
 
     def fields(self) -> dict[str, Field]:
@@ -130,13 +129,17 @@ class AttributeScan:
         return Field(dtypes.pop(), shape if len(shapes) == 1 else (None, *shape[1:]))
 
 
+def _is_natural(array: np.ndarray) -> bool:
+    return bool(array.dtype == np.int64 and (array >= 0).all())
+
+
 def as_scanned(values: Mapping[str, Any], specs: Mapping[str, Field]) -> dict[str, Any]:
     """An episode's values in the forms that the scan chose."""
     held = dict(values)
     for key, spec in specs.items():
         if spec.hints.get(_HELD_AS_JSON):
             held[key] = json.dumps(values.get(key), default=lambda value: value.tolist())
-        elif spec.dtype == "uint64" and key in values:
+        elif spec.dtype == "uint64" and key in values and _is_natural(np.asarray(values[key])):
             held[key] = np.asarray(values[key]).astype(np.uint64)[()]
     return held
 
