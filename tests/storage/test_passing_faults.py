@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 from support.episodes import save_episodes
+from support.lerobot_files import save_v3
 from support.outputs import TARGETS
 
+import episodio
 from episodio import DataError
 from episodio.engine.discovery import open_sources
 
@@ -37,3 +39,22 @@ def test_a_fault_while_opening_never_gives_another_dataset(cli, tmp_path, monkey
         if next(calls) <= failing:
             break
     assert failing > 0
+
+
+@pytest.mark.parametrize(("command", "failing"), [("check", "stats.json"), ("preview", ".mp4"), ("report", ".mp4")])
+def test_a_fault_is_not_shown_as_a_defect_of_the_data(tmp_path, monkeypatch, command, failing):
+    dataset, plain_open = episodio.open(save_v3(tmp_path / "data")), Path.open
+    (tmp_path / "data/meta/stats.json").write_text("{}")
+
+    def faulty_open(path, *arguments, **keywords):
+        if path.name.endswith(failing) and path.is_relative_to(tmp_path / "data"):
+            raise OSError(errno.EIO, "Input/output error")
+        return plain_open(path, *arguments, **keywords)
+
+    monkeypatch.setattr(Path, "open", faulty_open)
+    arguments = {"check": {}, "preview": {"output": tmp_path / "out.gif"}}.get(
+        command, {"output": tmp_path / "out.html", "check": False}
+    )
+    with pytest.raises(DataError, match="Input/output error") as raised:
+        getattr(episodio, command)(dataset, workers=1, progress=False, **arguments)
+    assert raised.value.code == "transient"

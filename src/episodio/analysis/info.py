@@ -5,7 +5,7 @@ from typing import Any
 from episodio.engine.progress import Console
 from episodio.engine.scan import measure
 from episodio.engine.workers import Workers
-from episodio.model.errors import DataError
+from episodio.model.errors import catch_data_error
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field
 from episodio.model.view import View
@@ -15,10 +15,10 @@ from episodio.storage.backends import storage_of
 def summarise(view: View, workers: Workers, console: Console) -> dict[str, Any]:
     reader, schema, notes = view.sources[0].reader, view.schema, list(view.notes)
     steps = None
-    try:
+    with catch_data_error() as damage:
         view.require_valid()
-    except DataError as error:
-        notes.append(Note(Kind.WARNING, "damage", "", "{problem}", problem=error))
+    if damage.error:
+        notes.append(Note(Kind.WARNING, "damage", "", "{problem}", problem=damage.error))
     else:
         if not storage_of(reader.path).has_cheap_reads and view.known_lengths() is None:
             text = "steps are not counted, as that would fetch the data; `index` does it"

@@ -18,7 +18,7 @@ from episodio.engine.select import require_some, select_by_content, select_by_nu
 from episodio.engine.workers import Workers
 from episodio.model.columns import windows
 from episodio.model.episode import EpisodeData
-from episodio.model.errors import DataError
+from episodio.model.errors import catch_data_error
 from episodio.model.schema import ACTION_SIDE, TEXT, Field, Role, Schema
 from episodio.model.view import View
 from episodio.options.selection import Selection
@@ -51,13 +51,13 @@ class Camera:
     def __init__(self, key: str, spec: Field, episode: EpisodeData, is_hurried: bool = False) -> None:
         """`is_hurried`: where the scale is known beforehand, only the first frame is tried."""
         self.key, self._layout, self._column = key, spec.image, episode.columns[key]
-        self.problem: DataError | None = None  # It is then shown black, so that the others can still be seen.
         is_plain = spec.dtype == "uint8" and spec.modality != "depth"
-        try:
+        with catch_data_error() as damage:
             probed = list(self._stored(spread(len(episode), 1 if is_plain and is_hurried else _PROBED_FRAMES)))
-        except DataError as error:
+        self.problem = damage.error  # It is then shown black, so that the others can still be seen.
+        if self.problem:
             height, width = spec.shape[1:] if spec.image == "chw" else spec.shape[:2]
-            self.problem, probed = error, [np.zeros((min(height or 96, 2048), min(width or 96, 2048), 3), np.uint8)]
+            probed = [np.zeros((min(height or 96, 2048), min(width or 96, 2048), 3), np.uint8)]
         self.size = (probed[0].shape[1], probed[0].shape[0])
         self.is_depth, self.low, self.high = False, 0.0, 255.0
         if is_plain:

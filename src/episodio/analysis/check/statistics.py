@@ -9,7 +9,7 @@ from episodio.analysis.statistics import is_measurable, summarise_fields
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
 from episodio.formats.base.reader import stored_reader
-from episodio.model.errors import DataError, parsing_metadata
+from episodio.model.errors import catch_data_error, parsing_metadata
 from episodio.model.schema import Schema
 from episodio.model.sketch import RunningStats
 from episodio.model.view import View
@@ -22,11 +22,10 @@ def stale_statistics(view: View, workers: Workers, console: Console) -> Iterator
     """The field, if it is one field, and what is wrong."""
     yield from (("", problem) for problem in _stale_caches(view))
     reader = stored_reader(view)
-    try:
-        with parsing_metadata(f"the statistics in {reader.path}"):
-            stored = _stored_moments(reader.stored_statistics(), view.schema)
-    except DataError as error:
-        yield "", str(error)
+    with catch_data_error() as damage, parsing_metadata(f"the statistics in {reader.path}"):
+        stored = _stored_moments(reader.stored_statistics(), view.schema)
+    if damage.error:
+        yield "", str(damage.error)
         return
     for key, summary in summarise_fields(view, stored, workers, console)[0].items() if stored else ():
         if problem := _disagreement(stored[key], summary):
@@ -59,10 +58,10 @@ def _stale_caches(view: View) -> Iterator[str]:
     """Octo and OpenVLA measure after the user's own transforms, so only the episode count can be judged."""
     reader = stored_reader(view)
     for file in reader.derived_files(reader.path):
-        try:
+        with catch_data_error() as damage:
             stored = read_json(file) if has_suffix(file, ".json") else None
-        except DataError as error:
-            yield str(error)
+        if damage.error:
+            yield str(damage.error)
             continue
         if isinstance(stored, dict) and (count := stored.get("num_trajectories", len(view))) != len(view):
             yield f"{file} describes {count} episodes, but the dataset has {len(view)}. Delete the file."

@@ -13,7 +13,7 @@ import numpy as np
 
 from episodio.engine.progress import Console
 from episodio.engine.workers import Workers
-from episodio.model.errors import DataError, catch_data_error
+from episodio.model.errors import catch_data_error
 from episodio.model.notes import Kind, Note
 from episodio.model.view import View
 from episodio.viewer.episode import Camera, cameras_of, readable_cameras, size_within, spread
@@ -72,12 +72,10 @@ def _least_bytes(view: View, position: int) -> int | None:
 
 
 def _try_clip(view: View, number: int, steps: Sequence[int], allowance: int) -> str | Note | None:
-    try:
+    with catch_data_error() as damage:
         return _Recorder(view, 0).fit(number, steps, allowance)
-    except DataError as error:
-        return Note(
-            Kind.WARNING, "unplayed", "", "episode {number} cannot be played: {problem}", number=number, problem=error
-        )
+    text = "episode {number} cannot be played: {problem}"
+    return Note(Kind.WARNING, "unplayed", "", text, number=number, problem=damage.error)
 
 
 class _Recorder:
