@@ -27,6 +27,10 @@ def write(root, fps, features, episodes, **options):
     """Each episode is a dict of columns, with "task" among them."""
     datasets.config.HF_DATASETS_CACHE = Path(f"{root}-cache")
     dataset = LeRobotDataset.create("tests/local", fps, features, root=root, video_backend="pyav", **options)
+    add_episodes(dataset, episodes)
+
+
+def add_episodes(dataset, episodes):
     takes_task = "task" in inspect.signature(dataset.add_frame).parameters
     for episode in episodes:
         for values in zip(*episode.values(), strict=True):

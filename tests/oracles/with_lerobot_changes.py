@@ -1,10 +1,7 @@
 """What LeRobot's users go on to do with a dataset that was appended to or edited."""
 
-import inspect
-
-import numpy as np
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from with_lerobot import _open
+from with_lerobot import _open, add_episodes
 
 
 def resume(root, episode):
@@ -13,13 +10,7 @@ def resume(root, episode):
         dataset = LeRobotDataset.resume("tests/local", root=root, video_backend="pyav")
     else:
         dataset = _open(root)
-    takes_task = "task" in inspect.signature(dataset.add_frame).parameters
-    for values in zip(*episode.values(), strict=True):
-        frame = {k: v if isinstance(v, str) else np.array(v) for k, v in zip(episode, values, strict=True)}
-        dataset.add_frame(frame, **({"task": frame.pop("task")} if takes_task else {}))
-    dataset.save_episode(**({} if takes_task else {"parallel_encoding": False}))
-    if hasattr(dataset, "finalize"):
-        dataset.finalize()
+    add_episodes(dataset, [episode])
 
 
 def reword(root, replacements):

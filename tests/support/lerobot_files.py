@@ -11,6 +11,12 @@ from support.videos import frame_times, read_video, write_video
 
 CAMERA = "observation.images.top"
 FPS = 30
+EPISODES, DATA, TASKS = (
+    "meta/episodes/chunk-000/file-000.parquet",
+    "data/chunk-000/file-000.parquet",
+    "meta/tasks.parquet",
+)
+FROM, TO = (f"videos/{CAMERA}/{end}_timestamp" for end in ("from", "to"))
 
 
 def numbers_of(lengths, first=0):

@@ -6,19 +6,26 @@ import numpy as np
 import pytest
 from support import lerobot_files as files
 from support.frames import numbered_frames
-from support.lerobot_files import CAMERA, edit_info, edit_table, numbers_of, save_v2, save_v3, v2_data
+from support.lerobot_files import (
+    CAMERA,
+    DATA,
+    EPISODES,
+    FROM,
+    TASKS,
+    TO,
+    edit_info,
+    edit_table,
+    numbers_of,
+    save_v2,
+    save_v3,
+    v2_data,
+)
 from support.videos import write_video
 
 import episodio
 from episodio import DataError
 
 LENGTHS = (4, 4, 4)
-EPISODES, DATA, TASKS = (
-    "meta/episodes/chunk-000/file-000.parquet",
-    "data/chunk-000/file-000.parquet",
-    "meta/tasks.parquet",
-)
-FROM, TO = (f"videos/{CAMERA}/{end}_timestamp" for end in ("from", "to"))
 
 
 def changed(file, **columns):

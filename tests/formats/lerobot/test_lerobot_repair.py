@@ -11,19 +11,26 @@ import pytest
 from PIL import Image
 from support import lerobot_files as files
 from support.frames import frame_numbers, numbered_frames
-from support.lerobot_files import CAMERA, edit_info, edit_table, numbers_of, save_v2, save_v3, v3_video
+from support.lerobot_files import (
+    CAMERA,
+    DATA,
+    EPISODES,
+    FROM,
+    TASKS,
+    TO,
+    edit_info,
+    edit_table,
+    numbers_of,
+    save_v2,
+    save_v3,
+    v3_video,
+)
 from support.videos import write_video
 
 import episodio
 from episodio import DataError, UsageError
 
 LENGTHS = (4, 4, 4)
-EPISODES, DATA, TASKS = (
-    "meta/episodes/chunk-000/file-000.parquet",
-    "data/chunk-000/file-000.parquet",
-    "meta/tasks.parquet",
-)
-FROM, TO = (f"videos/{CAMERA}/{end}_timestamp" for end in ("from", "to"))
 
 
 def without_footer(path, tables, **options):
