@@ -141,3 +141,32 @@ def test_appended_files_are_compressed_as_the_others_are(cli, tmp_path, compress
         assert (file.attrs["compress"], file.attrs["sim"]) == (compress, False)
         stored = file["observations/images/top"][:]
     assert frame_numbers([cv2.imdecode(row, 1) for row in stored] if compress else stored) == [64, 65, 66, 67]
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_an_append_does_not_guess_the_destinations_order_against_the_sources(tmp_path, compress):
+    big = record(tmp_path / "big", 0, compress=True, true_colours=True)
+    today = record(tmp_path / "today", 1, compress, true_colours=compress)
+    with pytest.raises(DataError, match=r"big, field observations/images/left_wrist: .*--jpeg-order"):
+        convert(today, big, append=True, jpeg_order="rgb")
+    assert [file.name for file in big.iterdir()] == ["episode_0.hdf5"]
+
+
+def test_the_ways_out_of_that_refusal_give_true_colours(tmp_path):
+    today = record(tmp_path / "today", 1, compress=True, true_colours=True)
+    ordinary, exchanged = (record(tmp_path / str(true), 0, True, true) for true in (True, False))
+    convert(today, ordinary, append=True, lossless=True)
+    convert(today, tmp_path / "pixels", jpeg_order="rgb")
+    convert(tmp_path / "pixels", exchanged, append=True)
+    convert(today, record(tmp_path / "raw", 0), append=True, jpeg_order="rgb")
+    for episodes in (load(ordinary, jpeg_order="rgb"), load(exchanged), load(tmp_path / "raw")):
+        assert [frame_numbers(episode.columns["observations/images/top"])[0] for episode in episodes] == [0, 64]
+
+
+def test_a_grey_camera_is_not_mirrored_by_an_append(tmp_path):
+    ramp = np.tile(np.arange(0, 256, 8, dtype="u1"), (4, 32, 1))
+    for number, rows in enumerate([[cv2.imencode(".png", frame)[1] for frame in ramp], ramp]):
+        with h5py.File(record(tmp_path / str(number), number) / f"episode_{number}.hdf5", "a") as file:
+            file["observations/images/grey"] = rows
+    convert(tmp_path / "1", tmp_path / "0", append=True)
+    np.testing.assert_allclose(load(tmp_path / "0")[1].columns["observations/images/grey"], ramp.astype(int), atol=3)

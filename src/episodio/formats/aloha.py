@@ -21,7 +21,7 @@ from episodio.formats.base.reader import Reader
 from episodio.formats.base.writer import Batch, Job, Writer
 from episodio.model.columns import Column, Computed, column_or_error, stretches
 from episodio.model.episode import EpisodeData, ending_from_flags
-from episodio.model.errors import Code, UsageError, field_error, parsing
+from episodio.model.errors import Code, DataError, Location, UsageError, field_error, parsing
 from episodio.model.inventory import Item
 from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
@@ -51,7 +51,7 @@ class AlohaReader(Reader):
 
     def __init__(self, path: Path, schema: Schema, swapped: bool) -> None:
         super().__init__(path)
-        self._schema, self._swapped = schema, swapped
+        self._schema, self.swapped = schema, swapped
 
     @classmethod
     def detect(cls, path: Path) -> bool:
@@ -87,7 +87,7 @@ class AlohaReader(Reader):
         """Compression is a choice made for each file, so this one may differ from the first."""
         spec = self._schema.fields.get(key)
         if spec and _is_compressed(key, dataset):
-            return EncodedFrames.of(hdf5.StoredFiles(dataset), replace(spec, swapped=self._swapped))
+            return EncodedFrames.of(hdf5.StoredFiles(dataset), replace(spec, swapped=self.swapped))
         if spec and can_copy(spec):  # A writer that expects to copy JPEGs would encode these pixels as JPEG.
             raise field_error(
                 key, "is not compressed, as it is in other files. Convert the two kinds apart.", Code.UNFIT
@@ -134,9 +134,11 @@ class AlohaWriter(Writer):
             schema = replace(view.schema, attributes={**view.schema.attributes, "sim": Field("bool")})
             view = view.then(Transform(schema, partial(_with_sim, is_sim), [why.about("sim")]))
         require_fit(view, existing)
+        _require_known_order(view, existing)
         encodings = {key: spec.encoding for key, spec in theirs.fields.items() if key.startswith(_IMAGES)}
         if encoded := [key for key in encodings if encodings[key] and not _has_own_jpeg(view.schema.fields[key])]:
             text = "encoded as JPEG at quality {quality}, since the destination's frames are JPEG"
+            text += " (taken to have red and blue exchanged, as the recorder's have)"
             view = view.with_notes(
                 *view.schema.notes(Note(Kind.LOSS, "encoded", "", text, quality=JPEG_QUALITY), encoded)
             )
@@ -217,6 +219,19 @@ class _AlohaJob(Job):
         return columns if are_files and len(episode) and all(map(_has_own_jpeg, self._cameras.values())) else {}
 
 
+def _require_known_order(view: View, existing: View) -> None:
+    """The destination's JPEGs are taken as the recorder's, which is in doubt once the user says that some are not."""
+    key = next((key for key, spec in existing.schema.fields.items() if spec.swapped), None)
+    if key and any(isinstance(source.reader, AlohaReader) and not source.reader.swapped for source in view.sources):
+        raise DataError(
+            "--jpeg-order rgb describes the source, and these JPEGs cannot tell their own order. If both hold ordinary "
+            "JPEGs, append without --jpeg-order, which copies the bytes. If these have red and blue exchanged, "
+            "convert the source to aloha with --jpeg-order rgb, and append the result. Otherwise use `episodio merge`.",
+            Location(existing.sources[0].reader.path, field=key),
+            Code.UNFIT,
+        )
+
+
 def _with_sim(is_sim: Any, episode: EpisodeData) -> EpisodeData:
     return replace(episode, attributes={**episode.attributes, "sim": np.bool_(is_sim)})
 
@@ -224,7 +239,7 @@ def _with_sim(is_sim: Any, episode: EpisodeData) -> EpisodeData:
 def _as_own_jpeg(column: Column, spec: Field) -> Column:
     if isinstance(column, EncodedFrames) and column.swapped:
         return column
-    files = [encode(frame[..., ::-1], "jpeg") for frame in column]
+    files = [encode(frame[..., ::-1] if frame.ndim == 3 else frame, "jpeg") for frame in column]
     return EncodedFrames.of(files, replace(spec, encoding="jpeg", swapped=True))
 
 
