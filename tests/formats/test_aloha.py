@@ -170,3 +170,33 @@ def test_a_grey_camera_is_not_mirrored_by_an_append(tmp_path):
             file["observations/images/grey"] = rows
     convert(tmp_path / "1", tmp_path / "0", append=True)
     np.testing.assert_allclose(load(tmp_path / "0")[1].columns["observations/images/grey"], ramp.astype(int), atol=3)
+
+
+def test_an_append_encodes_only_the_cameras_that_the_destination_has_encoded(tmp_path):
+    for number in (0, 1):
+        with h5py.File(record(tmp_path / str(number), number, True) / f"episode_{number}.hdf5", "a") as file:
+            del file["observations/images/top"]
+            file["observations/images/top"] = frames(0, number, range(4))
+    assert convert(tmp_path / "1", tmp_path / "0", append=True, lossless=True, verify=True).losses == []
+    with h5py.File(tmp_path / "1/episode_1.hdf5") as theirs, h5py.File(tmp_path / "0/episode_1.hdf5") as ours:
+        np.testing.assert_array_equal(ours["observations/images/top"][()], frames(0, 1, range(4)), strict=True)
+        copied, stored = (file["observations/images/left_wrist"][()] for file in (ours, theirs))
+        np.testing.assert_array_equal(copied, stored[:, : copied.shape[1]], strict=True)
+
+
+def test_a_raw_file_among_compressed_ones_is_not_encoded_unsaid(recorded, tmp_path):
+    record(recorded, 10)
+    big = record(tmp_path / "big", 20, compress=True)
+    with pytest.raises(DataError, match=r"(?s)episode_10.hdf5.*--lossless.*encoded as JPEG"):
+        convert(recorded, big, append=True, lossless=True)
+    losses = convert(recorded, big, append=True, verify=True).losses
+    assert len(losses) == 2 and all("encoded as JPEG" in loss and loss.endswith("(in 1 episode)") for loss in losses)
+
+
+def test_frames_that_join_pngs_stay_exact(tmp_path):
+    depth = np.tile(np.arange(0, 64000, 2000, dtype="u2"), (4, 32, 1))
+    for number, rows in enumerate([[cv2.imencode(".png", frame)[1] for frame in depth], depth]):
+        with h5py.File(record(tmp_path / str(number), number) / f"episode_{number}.hdf5", "a") as file:
+            file["observations/images/depth"] = rows
+    convert(tmp_path / "1", tmp_path / "0", append=True, lossless=True)
+    np.testing.assert_array_equal(load(tmp_path / "0")[1].columns["observations/images/depth"], depth, strict=True)

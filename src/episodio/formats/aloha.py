@@ -135,18 +135,10 @@ class AlohaWriter(Writer):
             view = view.then(Transform(schema, partial(_with_sim, is_sim), [why.about("sim")]))
         require_fit(view, existing)
         _require_known_order(view, existing)
-        encodings = {key: spec.encoding for key, spec in theirs.fields.items() if key.startswith(_IMAGES)}
-        if encoded := [key for key in encodings if encodings[key] and not _has_own_jpeg(view.schema.fields[key])]:
-            text = "encoded as JPEG at quality {quality}, since the destination's frames are JPEG"
-            text += " (taken to have red and blue exchanged, as the recorder's have)"
-            view = view.with_notes(
-                *view.schema.notes(Note(Kind.LOSS, "encoded", "", text, quality=JPEG_QUALITY), encoded)
-            )
-            view = replace(
-                view, schema=view.schema.with_fields({k: replace(view.schema.fields[k], lossy=True) for k in encoded})
-            )
+        codecs = {key: s.encoding for key, s in theirs.fields.items() if key.startswith(_IMAGES) and s.encoding}
+        view = _with_jpeg_losses(view, [key for key, codec in codecs.items() if codec == "jpeg"])
         series = job.series.after(existing.table.columns["file"])
-        return view, _AlohaJob(view.schema, False, series, any(encodings.values()))
+        return view, _AlohaJob(view.schema, False, series, codecs)
 
     def adapt(self, view: View) -> tuple[View, "_AlohaJob"]:
         view = adapt.drop_boundary_flags(adapt.drop_irregular(view, self.format))
@@ -176,7 +168,8 @@ class AlohaWriter(Writer):
 class _AlohaJob(Job):
     adds_sim: bool
     series: Series = _EPISODES
-    compresses: bool | None = None  # As a destination does. Otherwise JPEGs are kept, and none is made.
+    # The codec of each camera that a destination has encoded. Without a destination, JPEGs are kept, and none is made.
+    compresses: Mapping[str, str] | None = None
 
     @property
     def _cameras(self) -> dict[str, Field]:
@@ -184,8 +177,9 @@ class _AlohaJob(Job):
 
     def handling(self, key: str) -> str:
         if key in self._cameras and self.compresses is not None:
-            is_own = _has_own_jpeg(self._cameras[key])
-            return ("copy" if is_own else "encode as jpeg") if self.compresses else super().handling(key)
+            if key not in self.compresses:
+                return super().handling(key)
+            return "copy" if _has_own_jpeg(self._cameras[key]) else f"encode as {self.compresses[key]}"
         copies = key in self._cameras and all(_has_own_jpeg(spec) for spec in self._cameras.values())
         return "copy" if copies else super().handling(key)
 
@@ -211,11 +205,12 @@ class _AlohaJob(Job):
             yield value_entry("array", _LENGTHS, np.array(list(lengths.values()), np.float32))
 
     def _compressed(self, episode: EpisodeData) -> Mapping[str, Column]:
-        """The cameras, if all are JPEG in ALOHA's channel order already. Pixels are never encoded as JPEG."""
+        """Those that a destination has encoded. Else the cameras, if all are JPEG in ALOHA's channel order already."""
         columns = {key: episode.columns[key] for key in self._cameras}
         if self.compresses is not None:
-            return {key: _as_own_jpeg(column, self._cameras[key]) for key, column in columns.items() if self.compresses}
-        are_files = all(isinstance(column, EncodedFrames) and column.swapped for column in columns.values())
+            codecs = sorted(self.compresses.items())
+            return {key: _as_own_files(columns[key], self._cameras[key], codec) for key, codec in codecs}
+        are_files = all(map(_are_own_files, columns.values()))
         return columns if are_files and len(episode) and all(map(_has_own_jpeg, self._cameras.values())) else {}
 
 
@@ -236,11 +231,32 @@ def _with_sim(is_sim: Any, episode: EpisodeData) -> EpisodeData:
     return replace(episode, attributes={**episode.attributes, "sim": np.bool_(is_sim)})
 
 
-def _as_own_jpeg(column: Column, spec: Field) -> Column:
-    if isinstance(column, EncodedFrames) and column.swapped:
+def _with_jpeg_losses(view: View, keys: list[str]) -> View:
+    text = "encoded as JPEG at quality {quality}, since the destination's frames are JPEG"
+    text += " (taken to have red and blue exchanged, as the recorder's have)"
+    why, schema = Note(Kind.LOSS, "encoded", "", text, quality=JPEG_QUALITY), view.schema
+    if encoded := [key for key in keys if not _has_own_jpeg(schema.fields[key])]:
+        lossy = {key: replace(schema.fields[key], lossy=True) for key in encoded}
+        view = replace(view, schema=schema.with_fields(lossy)).with_notes(*schema.notes(why, encoded))
+    if copied := {key: why.about(schema.origin_of(key)) for key in keys if key not in encoded}:
+        view = view.then(Transform(view.schema, partial(_note_pixels, copied)))
+    return view
+
+
+def _note_pixels(notes: Mapping[str, Note], episode: EpisodeData) -> EpisodeData:
+    """A file may hold pixels where the others hold JPEGs."""
+    return episode.with_notes(*(note for key, note in notes.items() if not _are_own_files(episode.columns[key])))
+
+
+def _are_own_files(column: Column) -> bool:
+    return isinstance(column, EncodedFrames) and column.swapped
+
+
+def _as_own_files(column: Column, spec: Field, codec: str) -> Column:
+    if _are_own_files(column):
         return column
-    files = [encode(frame[..., ::-1] if frame.ndim == 3 else frame, "jpeg") for frame in column]
-    return EncodedFrames.of(files, replace(spec, encoding="jpeg", swapped=True))
+    files = [encode(frame[..., ::-1] if frame.ndim == 3 else frame, codec) for frame in column]
+    return EncodedFrames.of(files, replace(spec, encoding=codec, swapped=True))
 
 
 def _has_own_jpeg(spec: Field) -> bool:
