@@ -212,6 +212,54 @@ def test_correcting_a_task_touches_no_video(cli, tmp_path, version, how):
     assert [name[:5] for name in touched] == ["data/"] * (how == "labels")
 
 
+def annotated(root, others, first=0):
+    """It has more tasks than its episodes use, and a column that may hold their numbers."""
+    save(root, "v2", (2, 2), first)
+    for episode in range(2):
+        files.edit_table(files.v2_data(root, episode), **{"annotation.human.validity": [0, 3]})
+    with (root / "meta/tasks.jsonl").open("a") as file:
+        file.writelines(json.dumps({"task_index": number, "task": task}) + "\n" for number, task in others.items())
+    files.edit_info(root, lambda info: info.update(total_tasks=2 + len(others)))
+    return root
+
+
+def listed_tasks(root):
+    return [json.loads(line)["task"] for line in (root / "meta/tasks.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("edit", ["none", "select", "replace", "task", "labels"])
+def test_numbers_that_may_be_tasks_keep_their_meaning(cli, tmp_path, edit, in_place):
+    big, (a, b) = (
+        annotated(tmp_path / "big", {2: files.task_of(0), 3: "valid", 4: "invalid"}),
+        map(files.task_of, (0, 1)),
+    )
+    (labels := tmp_path / "labels.csv").write_text(f"episode,task\n0,{b}\n1,new\n")
+    flags, expected = {
+        "none": (["--lossless"], [a, b]),
+        "select": (["--episodes", 1], [b]),
+        "replace": (["--replace-task", f"{a}=new"], ["new", b]),
+        "task": (["--drop", "task", "--task", "new"], ["new", "new"]),
+        "labels": (["--labels", labels], [b, "new"]),
+    }[edit]
+    output = big if in_place else tmp_path / "copy"
+    said = cli("convert", big, *(["--in-place"] if in_place else ["-o", output]), *flags, "--verify")
+    assert listed_tasks(output)[:5] == [a, b, a, "valid", "invalid"]
+    assert row_tasks(output)[::2] == expected
+    assert "modality.json" not in said.err
+
+
+def test_numbers_that_may_be_tasks_are_named_if_the_list_is_numbered_again(cli, tmp_path):
+    gapped = annotated(tmp_path / "gapped", {3: "valid", 4: "invalid"})
+    big = annotated(tmp_path / "big", {2: "unsure", 3: "valid", 4: "invalid"})
+    other = annotated(tmp_path / "other", {2: "unsure", 3: "valid"}, 100)
+    assert "modality.json" not in cli("convert", gapped, "-o", big, "--append", "--again").err
+    assert "modality.json" in cli("convert", other, "-o", big, "--append").err
+    assert "modality.json" in cli("merge", big, other, "-o", tmp_path / "merged").err
+    assert "modality.json" in cli("convert", gapped, "-o", tmp_path / "copy").err
+    assert "modality.json" in cli("convert", gapped, "--in-place", "--episodes", 0).err
+
+
 def test_removing_an_episode_rewrites_only_the_files_that_it_changes(cli, tmp_path):
     numbers = numbers_of(lengths := (4, 2, 4, 2, 6))
     big = save(tmp_path / "big", "v3", lengths, data_files=[0, 1, 1, 2, 2], video_files={CAMERA: [0, 1, 1, 2, 3]})

@@ -253,6 +253,6 @@ def _whole_cameras(episode: Any, ref: Any) -> set[str]:
 
 def edited(view: View, existing: View, has_fixed_tasks: bool) -> Edited:
     reader = reader_of(existing)
-    tasks = [text for _, text in sorted(reader.tasks().items())]
+    tasks = reader.tasks_in_order()
     used = frozenset(task for entry in existing.table.columns["detail"] for task in entry.tasks)
     return Edited(reader, view.table.columns["number"], tasks, used or frozenset(tasks), has_fixed_tasks)

@@ -109,7 +109,7 @@ class Edited(Existing):
     numbers: np.ndarray  # For each episode to write, the one that it was.
     first_tasks: Sequence[str]
     used_tasks: frozenset[str]  # By its episodes before the edit.
-    has_fixed_tasks: bool  # Other columns may hold their numbers, so none can be left out.
+    has_fixed_tasks: bool  # Other columns may hold their numbers, so each keeps its place and its text.
 
     def own_files(self) -> list[str]:
         """All that Episodio reads of it, and so accounts for."""
@@ -122,10 +122,12 @@ class Edited(Existing):
 
     def tasks_for(self, used: Sequence[str]) -> list[str]:
         """A new wording takes the number of one that is no longer used, so that no row need change."""
+        if self.has_fixed_tasks:
+            return list(self.first_tasks)
         wanted, listed = set(used), set(self.first_tasks)
         new = (task for task in used if task not in listed)
         freed = self.used_tasks - wanted
-        tasks = [next(new, t if self.has_fixed_tasks else None) if t in freed else t for t in self.first_tasks]
+        tasks = [next(new, None) if t in freed else t for t in self.first_tasks]
         return [task for task in tasks if task is not None]
 
     def keep_if_same(self, name: str, work: Workspace) -> bool:

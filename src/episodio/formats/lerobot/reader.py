@@ -311,6 +311,9 @@ class BaseReader(Reader):
         with curable():
             return self._tasks.get("tasks", self.list_tasks).texts
 
+    def tasks_in_order(self) -> list[str]:
+        return [text for _, text in sorted(self.tasks().items())]
+
     def data_file(self, name: str) -> ParquetRows:
         return self._files.get(name, lambda: ParquetRows(inside(self.path, name), self._images, self._groups))
 

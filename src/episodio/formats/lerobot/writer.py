@@ -37,7 +37,7 @@ from episodio.formats.lerobot.existing import Appended, Edited, split_ranges
 from episodio.formats.lerobot.reader import OPENPI_STATS, BaseReader
 from episodio.formats.lerobot.video import Chooser, Clip, choose_camera, codec_entries, plan_cameras
 from episodio.model.episode import EpisodeData
-from episodio.model.errors import Code, DataError, listing, parsing
+from episodio.model.errors import Code, DataError, catch_damage, listing, parsing
 from episodio.model.manifest import manifest_only
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Role
@@ -51,7 +51,8 @@ _ANNOTATION_NUMBERS = Note(
     Kind.WARNING,
     "annotation-numbers",
     "",
-    "its numbers stay as they are; if they stand for tasks, list it under annotation in meta/modality.json",
+    "the tasks are numbered again, and its numbers stay as they are; if they stand for tasks, list it under "
+    "annotation in meta/modality.json",
 )
 
 
@@ -76,7 +77,8 @@ class BaseWriter(Writer):
             note = Note(Kind.INVENTED, "fps", "", text, fps=existing.schema.fps)
             view = view.described(fps=existing.schema.fps).with_notes(note)
         view = changes.fitted(self._fitted(view), existing)
-        view, job = self._planned(view, tables, partial(changes.like_destination, existing, self.options))
+        choose = partial(changes.like_destination, existing, self.options)
+        view, job = self._planned(view, tables, choose, reader.tasks_in_order())
         ours, theirs = view.schema.metadata.get(modality.KEY), existing.schema.metadata.get(modality.KEY)
         columns = set(modality.annotation_columns(theirs or ours)) & set(existing.schema.fields)
         if {key for key in columns if existing.schema.fields[key].dtype == TEXT} != columns & set(
@@ -84,12 +86,9 @@ class BaseWriter(Writer):
         ):
             problem = "its modality.json has other annotations than the source's. Make them equal."
             raise DataError(problem, reader.path, Code.UNFIT)
-        tasks = [text for _, text in sorted(reader.tasks().items())]
         appended, notes = changes.appended(view, existing, job.features)
-        if any(isinstance(s.reader, BaseReader) and s.reader.tasks() != reader.tasks() for s in view.sources):
-            notes += view.schema.notes(_ANNOTATION_NUMBERS, _unsure_annotations(view))
         tables = {name: text for name, text in job.tables.items() if not (name == layout.MODALITY and theirs)}
-        return view.with_notes(*notes), replace(job, first_tasks=tasks, tables=tables, existing=appended)
+        return view.with_notes(*notes), replace(job, tables=tables, existing=appended)
 
     def adapt_in_place(self, view: View, existing: View) -> tuple[View, Job]:
         changes.require_all_listed(existing)
@@ -110,7 +109,10 @@ class BaseWriter(Writer):
     def _fitted(self, view: View) -> View:
         return adapt.fit(view, self.format, self.options.lossless, self.longest_seconds)
 
-    def _planned(self, view: View, tables: dict[str, bytes], choose: Chooser) -> tuple[View, "BaseJob"]:
+    def _planned(
+        self, view: View, tables: dict[str, bytes], choose: Chooser, tasks: list[str] | None = None
+    ) -> tuple[View, "BaseJob"]:
+        """`tasks` are those that a destination has already."""
         is_v2 = not self._is_v3
         readers = [source.reader for source in view.sources if isinstance(source.reader, BaseReader)]
         infos: list[Mapping[str, Any]] = [reader.info for reader in readers]
@@ -144,30 +146,42 @@ class BaseWriter(Writer):
         # The manifest records the metadata, and must say what the files do.
         metadata = {key: value for key, value in schema.metadata.items() if key not in {note.field for note in stale}}
         view = view.described(metadata=metadata | ({} if gr00t is None else {modality.KEY: gr00t}))
-        tasks = _first_tasks(view, readers, numbered, is_whole, notes)
+        tasks = _first_tasks(view, readers, numbered, is_whole) if tasks is None else tasks
+        if (unsure := _unsure_annotations(view)) and not all(_keeps_numbers(reader, tasks) for reader in readers):
+            notes += view.schema.notes(_ANNOTATION_NUMBERS, unsure)
         job = self.job(view.schema, contents, features, keys, tables, tasks, self.options)
         view = view if self.options.restat else recorded.carried(view, list(cameras))
         return view.with_notes(*notes, *stale, *disagreements), job
 
 
 def _unsure_annotations(view: View) -> list[str]:
+    """Those that modality.json does not list, and that may yet hold the numbers of tasks."""
     specs = view.schema.fields.items()
-    return [key for key, spec in specs if key.startswith("annotation.") and spec.dtype.startswith("int")]
+    return [key for key, spec in specs if key.startswith("annotation.") and spec.dtype.startswith(("int", "uint"))]
 
 
-def _first_tasks(
-    view: View, readers: list[BaseReader], numbered: Mapping[str, str], is_whole: bool, notes: list[Note]
-) -> list[str]:
-    """A copy keeps the list of tasks. So does any output with annotations that may be numbers in that list."""
-    fields, unsure = view.schema.fields, _unsure_annotations(view)
-    if not readers or layout.TASK not in numbered or fields[layout.TASK].origin != layout.TASK:
+def _first_tasks(view: View, readers: list[BaseReader], numbered: Mapping[str, str], is_whole: bool) -> list[str]:
+    """A copy keeps the list of tasks. Output with unsure annotations keeps it after any edit, and its repeats too."""
+    if readers and _unsure_annotations(view):
+        with catch_damage():  # With the task dropped, the list need not be readable.
+            return _as_unicode(readers[0].tasks_in_order())
+    if not (readers and is_whole and layout.TASK in numbered) or view.schema.fields[layout.TASK].origin != layout.TASK:
         return []
-    if any(note.field == layout.TASK and note.kind is Kind.EDIT for note in view.notes) or not (is_whole or unsure):
+    if any(note.field == layout.TASK and note.kind is Kind.EDIT for note in view.notes):
         return []
-    lists = [reader.tasks() for reader in readers]
-    if any(tasks != lists[0] for tasks in lists):
-        notes += view.schema.notes(_ANNOTATION_NUMBERS, unsure)
-    return list(dict.fromkeys(mended(np.array([text for _, text in sorted(lists[0].items())], object)).tolist()))
+    return list(dict.fromkeys(_as_unicode(readers[0].tasks_in_order())))
+
+
+def _keeps_numbers(reader: BaseReader, tasks: list[str]) -> bool:
+    """Whether each of a source's tasks has its own number in this list."""
+    with catch_damage():
+        own, kept = reader.tasks(), dict(enumerate(_as_unicode(tasks)))
+        return [kept.get(number) for number in own] == _as_unicode(list(own.values()))
+    return False
+
+
+def _as_unicode(texts: list[str]) -> list[str]:
+    return list(mended(np.array(texts, object)).tolist())
 
 
 @dataclass(frozen=True)
