@@ -193,10 +193,11 @@ def test_a_raw_file_among_compressed_ones_is_not_encoded_unsaid(recorded, tmp_pa
     assert len(losses) == 2 and all("encoded as JPEG" in loss and loss.endswith("(in 1 episode)") for loss in losses)
 
 
-def test_frames_that_join_pngs_stay_exact(tmp_path):
-    depth = np.tile(np.arange(0, 64000, 2000, dtype="u2"), (4, 32, 1))
-    for number, rows in enumerate([[cv2.imencode(".png", frame)[1] for frame in depth], depth]):
+@pytest.mark.parametrize(("dtype", "channels"), [("u2", ()), ("u1", (3,)), ("u1", (4,))])
+def test_frames_that_join_pngs_stay_exact(tmp_path, dtype, channels):
+    pixels = np.arange(4 * 32 * 32 * np.prod(channels, dtype=int)).astype(dtype).reshape(4, 32, 32, *channels)
+    for number, rows in enumerate([[cv2.imencode(".png", pixels[0])[1]] * 4, pixels]):
         with h5py.File(record(tmp_path / str(number), number) / f"episode_{number}.hdf5", "a") as file:
-            file["observations/images/depth"] = rows
+            file["observations/images/pixels"] = rows
     convert(tmp_path / "1", tmp_path / "0", append=True, lossless=True)
-    np.testing.assert_array_equal(load(tmp_path / "0")[1].columns["observations/images/depth"], depth, strict=True)
+    np.testing.assert_array_equal(load(tmp_path / "0")[1].columns["observations/images/pixels"], pixels, strict=True)

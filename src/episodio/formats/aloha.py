@@ -255,7 +255,8 @@ def _are_own_files(column: Column) -> bool:
 def _as_own_files(column: Column, spec: Field, codec: str) -> Column:
     if _are_own_files(column):
         return column
-    files = [encode(frame[..., ::-1] if frame.ndim == 3 else frame, codec) for frame in column]
+    order = [2, 1, 0, 3][: spec.channels] if len(spec.shape) == 3 else slice(None)
+    files = [encode(frame[..., order], codec) for frame in column]
     return EncodedFrames.of(files, replace(spec, encoding=codec, swapped=True))
 
 
