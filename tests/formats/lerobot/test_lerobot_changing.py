@@ -349,6 +349,32 @@ def test_gr00ts_own_timestamps_stay(cli, tmp_path):
     assert [row["timestamp"] for row in all_rows(big)] == [(row["frame_index"] + 1) / 30 for row in all_rows(big)]
 
 
+def with_times(root, dtype, column="timestamp", start=0.5):
+    for file in root.glob("data/*/*"):
+        times = start + pq.read_table(file)["frame_index"].to_numpy() / 4
+        files.edit_table(file, **{column: times.astype(dtype)})
+    files.edit_info(root, lambda info: info["features"].update({column: {"dtype": dtype, "shape": [1]}}))
+    return root
+
+
+def test_appended_timestamps_are_never_narrowed(cli, tmp_path):
+    big = with_times(save(tmp_path / "big", "v2"), "float32")
+    today = with_times(save(tmp_path / "today", "v2", (2,), 100), "float64", start=1.7e9)
+    before = snapshot(big)
+    assert "timestamp: float32[] against float64[]" in cli("convert", today, "-o", big, "--append", status=1).err
+    assert snapshot(big) == before
+    cli("convert", big, "-o", today, "--append", "--lossless")
+    assert [row["timestamp"] for row in all_rows(today)[:4]] == [1.7e9, 1.7e9 + 0.25, 0.5, 0.75]
+
+
+def test_other_times_are_not_taken_for_timestamps(cli, tmp_path):
+    big = with_times(save(tmp_path / "big", "v2"), "float32")
+    today = with_times(save(tmp_path / "today", "v3", (2,), 100), "float64", "source.timestamp", 1.7e9)
+    assert "source.timestamp: dropped" in cli("convert", today, "-o", big, "--append", "--lossless", status=1).err
+    cli("convert", today, "-o", big, "--append")
+    assert [row["timestamp"] for row in all_rows(big)[-2:]] == pytest.approx([0, 1 / files.FPS])
+
+
 @pytest.mark.parametrize("version", ["v2", "v3"])
 def test_both_work_in_a_bucket(cli, bucket, tmp_path, version):
     for source in (save(tmp_path / "a", version), save(tmp_path / "b", version, (2, 4), 100)):

@@ -81,7 +81,8 @@ def require_appendable(existing: View) -> None:
 def with_own_timestamps(view: View, existing: View) -> View:
     """GR00T finds frames by timestamps that are not frame / fps. Where it has those, it keeps them."""
     has_own = "timestamp" in existing.schema.fields and reader_of(existing).major == "v2."
-    if not (has_own and _MEASURED_TIME in view.schema.fields and view.known_lengths() is not None):
+    was_timestamp = _MEASURED_TIME in view.schema.fields and any(note.code == RETIMED for note in view.notes)
+    if not (has_own and was_timestamp and view.known_lengths() is not None):
         return view
     view = replace(view, notes=tuple(note for note in view.notes if note.code != RETIMED))
     return fields.rename(view, {_MEASURED_TIME: "timestamp"})
@@ -91,14 +92,16 @@ def fitted(view: View, existing: View) -> View:
     """A view that has LeRobot's names already, with the fields of the destination."""
     theirs, view = existing.schema, with_own_timestamps(view, existing)
     if _MEASURED_TIME in view.schema.fields and _MEASURED_TIME not in theirs.fields:
-        why = Note(Kind.LOSS, "dropped", "", "dropped: the destination has no column for times other than frame / fps")
+        why = Note(Kind.LOSS, "dropped", "", "dropped: the destination has no column for these times")
         view = fields.drop(view, [_MEASURED_TIME], why)
     for key, spec in view.schema.fields.items():
         if key in theirs.fields and spec.is_numeric and {spec.shape, theirs.fields[key].shape} == {(), (1,)}:
             view = vectors.reshape(view, key, theirs.fields[key].fixed_shape)  # LeRobot stores the two alike.
+    # Timestamps are a field only where they are not frame / fps, and are stored in the destination's type.
+    times = [schema.fields["timestamp"].dtype for schema in (theirs, view.schema) if "timestamp" in schema.fields]
+    others = [layout.TASK, *["timestamp"] * (len(times) < 2 or vectors.holds_exactly(*times))]
 
     def columns(of: View) -> View:
-        others = (layout.TASK, "timestamp")
         specs = {k: s for k, s in of.schema.fields.items() if k not in others and SCORES not in s.hints}
         return of.described(fields=specs, attributes={})
 
