@@ -1,3 +1,4 @@
+import json
 import tracemalloc
 
 import numpy as np
@@ -222,3 +223,44 @@ def test_an_image_file_that_is_cut_short_names_its_episode(tmp_path):
     whole = images.encode(numbered_frames([0])[0], "jpeg")
     with pytest.raises(DataError, match="episode 1, field image: a JPEG frame is cut short"):
         episodio.write([{"image": [whole] * 2}, {"image": [whole, whole[:-30]]}], tmp_path / "out", format="npz")
+
+
+def recorded(path, format="lerobot", **options):
+    episodio.write([{"action": np.ones((4, 2), "f4"), "task": "go"}] * 2, path, format=format, **options)
+    return episodio.open(path)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        ({"fps": 50}, "frame rate: 10 against 50"),
+        ({"names": ["action=y,x"]}, r"action: elements named \('x', 'y'\) against \('y', 'x'\)"),
+    ],
+)
+def test_episodes_whose_datasets_mean_other_things_are_refused(tmp_path, other, message):
+    usual = {"fps": 10, "names": ["action=x,y"]}
+    unnamed, first = recorded(tmp_path / "unnamed", fps=10), recorded(tmp_path / "a", **usual)
+    with pytest.raises(DataError, match=f"(?s)^episode 4: .*{tmp_path / 'b'}.*{message}.*merge"):
+        episodio.write([*unnamed, *first, *recorded(tmp_path / "b", **usual | other)], tmp_path / "out", format="npz")
+    assert not (tmp_path / "out").exists()
+
+
+def test_metadata_on_which_episodes_disagree_is_a_loss(tmp_path):
+    a, b = (recorded(tmp_path / name, fps=10, robot_type=name) for name in "ab")
+
+    def written(name, episodes, **options):
+        losses = episodio.write(episodes, tmp_path / name, format="lerobot", **options).losses
+        return json.loads((tmp_path / name / "meta/info.json").read_text())["robot_type"], losses
+
+    robot, (loss,) = written("mixed", [*a, *b, *episodio.open(tmp_path / "a")])
+    assert not robot and "robot_type" in loss
+    assert written("given", [*a, *b], robot_type="c", lossless=True) == ("c", [])
+    assert written("same", [*a, *episodio.open(tmp_path / "a")], lossless=True) == ("a", [])
+
+
+def test_a_frame_rate_that_only_some_episodes_have_is_named(tmp_path):
+    none, slow, fast = (recorded(tmp_path / str(fps), "npz", fps=fps) for fps in (None, 10, 50))
+    assert "their 10 is taken for all" in episodio.write([*none, *slow], tmp_path / "a", format="npz").plan
+    assert "taken for all" not in episodio.write([*none, *slow], tmp_path / "b", format="lerobot", fps=10).plan
+    (loss,) = episodio.write([*slow, *fast], tmp_path / "c", format="lerobot", fps=10).losses
+    assert "recorded at 50" in loss

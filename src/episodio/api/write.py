@@ -1,5 +1,6 @@
 """Writing episodes that Python code makes."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike as OsPathLike
@@ -16,9 +17,9 @@ from episodio.api.spool import Spool, spooling
 from episodio.engine.result import Conversion
 from episodio.formats.registry import write_options, writer_for
 from episodio.model.episode import EpisodeData
-from episodio.model.errors import DataError, UsageError, error_context, field_error
-from episodio.model.notes import Note
-from episodio.model.schema import Alignment, Field, dtype_name
+from episodio.model.errors import Code, DataError, UsageError, error_context, field_error
+from episodio.model.notes import Kind, Note
+from episodio.model.schema import Alignment, Field, Schema, dtype_name
 from episodio.model.view import Source, View
 from episodio.options.base import one_of, require_known
 from episodio.options.curation import Curation
@@ -28,6 +29,7 @@ from episodio.options.trainers import TrainerOptions
 from episodio.storage.files import PathLike, locate
 from episodio.trainers.conversion import chosen_in
 from episodio.transforms.alignment import complete_rows, final_observation_notes, short_columns
+from episodio.transforms.merge import differences, same_value
 from episodio.transforms.roles import take_roles
 
 # They say nothing of one episode alone.
@@ -72,13 +74,14 @@ def write(
 
 
 class Intake:
-    def __init__(self, first: Any, alignment: Alignment | None) -> None:
+    def __init__(self, first: Any, alignment: Alignment | None, options: Mapping[str, Any]) -> None:
         episode = _parsed(first)[0]
         base = first._schema if isinstance(first, Episode) else None
         copied = [key for key, column in episode.columns.items() if can_pass(column)]
         self.schema, self.notes = arrays.schema_of(episode, base, copied), list[Note]()
         self.new_keys = [key for key in self.schema.fields if base and key not in base.fields]
         self._stored_alignment, self._short = base and base.alignment, list[str]()
+        self._edits, self._compared, self._disputed = Edits.among(options), base, set[str]()
         self._loose = {*self.schema.fields, *self.schema.attributes}
         if ragged := [k for k, s in (*self.schema.fields.items(), *self.schema.attributes.items()) if s.is_ragged]:
             raise field_error(ragged[0], "varies in size. Pass the Dataset itself, or leave the field out.")
@@ -105,7 +108,47 @@ class Intake:
         if self._short:
             episode = complete_rows(self.schema, self._short, episode)
         arrays.require_steps(episode)
+        if isinstance(item, Episode) and item._schema is not self._compared:
+            self._join(arrays.schema_of(episode, item._schema), item._sources)
+            self._compared = item._schema
         return episode if isinstance(item, Episode) else arrays.with_ending(episode, EpisodeData({}), self.schema)
+
+    def _join(self, other: Schema, sources: Sequence[Source]) -> None:
+        """Leaves in the schema what holds for the episodes of another dataset too."""
+        schema, problems = self.schema, list(differences(self.schema, other))
+        if schema.fps and other.fps and not math.isclose(schema.fps, other.fps, rel_tol=1e-4):
+            if not self._edits.fps:
+                problems.append(f"frame rate: {schema.fps:g} against {other.fps:g}")
+            text = "some episodes are recorded at {stored:g} steps a second, and are written at the rate of fps="
+            self._note(Note(Kind.LOSS, "disagreement", "", text, stored=other.fps))
+        elif bool(schema.fps) != bool(other.fps) and not self._edits.fps:
+            text = "only some episodes have a frame rate, and their {fps:g} is taken for all"
+            self._note(Note(Kind.INVENTED, "fps", "", text, fps=schema.fps or other.fps))
+        if problems:
+            origin = f"this one, from {sources[0].reader.path}" if sources else "this one"
+            lines = "".join(f"\n  {problem}" for problem in problems)
+            raise DataError(
+                f"the earlier episodes differ from {origin}:{lines}\n"
+                "Join the datasets with merge(), which matches elements by name and takes resample=.",
+                code=Code.UNFIT,
+            )
+        for key in sorted(schema.metadata.keys() & other.metadata.keys()):
+            if not same_value(schema.metadata[key], other.metadata[key]):
+                self._disputed.add(key)
+                if not (key in ("robot_type", "env_id") and getattr(self._edits, key)):
+                    text = "the episodes' datasets disagree on the metadata {key!r}, so none is recorded"
+                    self._note(Note(Kind.LOSS, "disagreement", "", text, key=key))
+        named = {
+            key: replace(schema.fields[key], dimensions=spec.dimensions)
+            for key, spec in other.fields.items()
+            if spec.names and not schema.fields[key].names
+        }
+        metadata = {k: v for k, v in {**schema.metadata, **other.metadata}.items() if k not in self._disputed}
+        self.schema = replace(schema.with_fields(named), fps=schema.fps or other.fps, metadata=metadata)
+
+    def _note(self, note: Note) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def _agreed(
         self, specs: Mapping[str, Field], values: Mapping[str, Any], axes: int, whole_numbers: set[str]
@@ -143,7 +186,7 @@ def _spooled(
     with watching_reads() as read:
         for number, item in enumerate(episodes):
             with error_context(episode=number):
-                intake = intake or Intake(item, stated)
+                intake = intake or Intake(item, stated, options)
                 spool.add(intake.take(item), intake.schema)
             origins |= {id(source): source for source in item._sources} if isinstance(item, Episode) else {}
             if number == 0:
