@@ -96,6 +96,38 @@ def test_an_episode_ends_as_it_did_when_its_rest_is_cut(tmp_path, format, flag):
     assert not [f for f in episodio.check(tmp_path / "b", progress=False)["findings"] if f["kind"] == "flags"]
 
 
+@pytest.mark.parametrize("format", ["npz", "dreamer"])
+@pytest.mark.parametrize(
+    ("usual", "bonuses", "terminates", "last"),
+    [
+        (-1, {-1: 100}, True, 100),
+        (-1, {-1: 100}, False, 100),
+        (-1, {-1: 0}, True, 0),
+        (-1, {-5: 100}, True, 100),
+        (-1, {-17: 100}, True, 100),
+        (-1, {}, True, -1),
+        (np.arange(110), {}, True, 109),
+        (np.arange(110), {}, False, None),
+    ],
+)
+def test_the_closing_reward_outlives_a_rest_that_is_rewarded_too(tmp_path, format, usual, bonuses, terminates, last):
+    episode, reward = resting(0)[0], np.full(110, usual, np.float32)
+    reward[list(bonuses)] = list(bonuses.values())
+    episode |= {"reward": reward, "is_terminal": (episode["row"] == 109) & terminates}
+    convert(save(tmp_path / "a", [episode], format), tmp_path / "b", trim_idle=True, lossless=True)
+    found = episodio.open(tmp_path / "b")[0]
+    step = found["row"][-1 - (format == "dreamer")]
+    assert step < 100
+    assert found["reward"][-2:].tolist() == [reward[step - 1], reward[step] if last is None else last]
+
+
+def test_a_terminal_reward_that_finds_the_last_step_taken_is_a_loss(cli, tmp_path):
+    episode, reward = resting(0)[0], np.full(110, -1.0)
+    reward[[93, 109]] = 100, 10
+    source = save(tmp_path / "a", [episode | {"reward": reward, "is_terminal": episode["row"] == 109}])
+    assert "loss: reward" in cli("convert", source, "-o", tmp_path / "b", "--trim-idle", "--lossless", status=1).err
+
+
 @pytest.mark.parametrize("noise", [0, 0.003, 0.015])
 def test_drop_noops_drops_pauses_and_nothing_else(tmp_path, noise):
     episodes = [paused(demonstration(n, 60, noise=0, has_camera=False), 10 + n, 25, noise) for n in range(4)]

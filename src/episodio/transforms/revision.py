@@ -61,19 +61,41 @@ def _with_row(episode: EpisodeData, key: str, row: int, value: Any) -> EpisodeDa
 
 
 def _ending_like(schema: Schema, episode: EpisodeData, whole: EpisodeData, stop: int) -> EpisodeData:
-    """A success that was noted during the rest, or a sparse reward for it, moves to the new last step."""
+    """A success that was noted during the rest, or the reward for it, moves to the new last step."""
     last = _last_step(schema)
     for key in (*_numeric(schema, episode, *END_FLAGS), *(key for key in events(schema) if key in episode.columns)):
         episode = _with_row(episode, key, -1, np.asarray(whole.columns[key][stop - 1 :]).max(0))
     for key in _numeric(schema, episode, Role.DISCOUNT):
         episode = _with_row(episode, key, last, whole.columns[key][last])
     for key in _numeric(schema, episode, Role.REWARD):
-        rewards = np.asarray(whole.columns[key])[stop + last : len(whole) + last + 1]
-        if rewards.any() and not rewards[0].any():
-            episode = _with_row(episode, key, last, rewards[np.abs(rewards.reshape(len(rewards), -1)).max(1).argmax()])
+        rewards = np.asarray(whole.columns[key])[schema.alignment.transition_rows]
+        kept = stop - 1 - schema.alignment.extra_rows
+        step, is_lost = _closing_step(rewards, kept, whole.ending is Ending.TERMINATED)
+        if step != kept:
             text = "a reward from the final rest moves to the last step that is kept"
+            episode = _with_row(episode, key, last, rewards[step])
             episode = episode.with_notes(Note(Kind.EDIT, "reward-moved", schema.origin_of(key), text))
+        if is_lost:
+            text = "the terminal reward is cut with the final rest, since the last step that is kept holds a larger one"
+            episode = episode.with_notes(Note(Kind.LOSS, "reward-dropped", schema.origin_of(key), text))
     return replace(episode, ending=whole.ending)
+
+
+def _closing_step(rewards: np.ndarray, kept: int, is_terminated: bool) -> tuple[int, bool]:
+    """The step whose reward the last `kept` one is to have, and whether a terminal reward is then left behind."""
+    rewards = rewards.reshape(len(rewards), -1).astype(np.float64)
+    earlier, rest = rewards[:kept], rewards[kept:]
+    if not rest[1:].any():
+        return kept, False
+    is_sparse = not (rest[0].any() and kept)
+    apart = np.abs(rest - (0 if is_sparse else earlier[-1])).max(1)
+    stands_out = apart > (0 if is_sparse else np.ptp(earlier, axis=0).max())
+    if is_terminated and not is_sparse and apart[-1] > apart[0] and (stands_out[-1] or not stands_out.any()):
+        at = len(rest) - 1
+    else:
+        at = int(apart.argmax()) if stands_out.any() else 0
+    is_terminal_reward = is_terminated and stands_out[-1] and (rest[-1] != rest[-2]).any()
+    return kept + at, bool(is_terminal_reward and (rest[at] != rest[-1]).any())
 
 
 def _with_ending(schema: Schema, ending: Ending, episode: EpisodeData) -> EpisodeData:
