@@ -193,6 +193,42 @@ def test_a_missing_frame_does_not_shift_the_others(raw):
     assert frame_numbers(opened(raw, '[fields]\ncam = { files = "im_{number}.jpg" }')[0]["cam"]) == [0, 1, 2]
 
 
+def save_steps(raw, *episodes):
+    """A log of five rows, beside files that hold their own numbers."""
+    for number, steps in enumerate(episodes):
+        save_files(raw, {f"e{number}/log.csv": "t,u\n" + "".join(f"{row / 10},{row}\n" for row in range(5))})
+        for step in steps:
+            np.save(raw / f"e{number}/{step}.npy", float(step))
+
+
+STEPPED = 'episodes = "e{{n}}"\nfps = 10\ntrim = 1\n[fields]\nu = {{ table = "log.csv", columns = "u"{} }}\n'
+STEPPED += 'x = {{ files = "{{step}}.npy"{} }}'
+LINED_UP = {
+    "by row": STEPPED.format("", ""),
+    "by rate": STEPPED.format(', time = "t"', ", rate = 10"),
+    "by a list of times": STEPPED.format(', time = "t"', ', time = { table = "log.csv", columns = "t" }'),
+}
+
+
+@pytest.mark.parametrize("way", LINED_UP)
+@pytest.mark.parametrize(
+    ("steps", "message"), [((0, 1, 3, 4), "lacks the file of step 2"), ((1, 2, 3, 4), "starts at step 1, and at 0")]
+)
+def test_neither_a_rate_nor_a_trim_hides_a_missing_file(raw, way, steps, message):
+    save_steps(raw, steps, range(5), range(4))
+    dataset = opened(raw, LINED_UP[way])
+    assert [dataset[number]["x"].tolist() for number in (1, 2)] == [[0, 1, 2, 3, 4], [0, 1, 2, 3]]
+    with pytest.raises(DataError, match=f"e0.*field x {message}"):
+        dataset[0]["x"]
+
+
+@pytest.mark.parametrize("way", LINED_UP)
+@pytest.mark.parametrize("starts", [(1, 1), (0, 4), (7, 9, 8)])
+def test_steps_may_start_at_any_number(raw, way, starts):
+    save_steps(raw, *(range(start, start + 4) for start in starts))
+    assert values(opened(raw, LINED_UP[way]), "x") == [[*range(start, start + 4)] for start in starts]
+
+
 @pytest.mark.parametrize(
     "cut",
     [

@@ -78,6 +78,7 @@ class FilesReader(KindReader):
         self._stored, self._attributes = Schema({}), dict(mapping.own.get("attributes", {}))
         self._parts: dict[str, str] = {}  # The attribute that each becomes.
         self._short: dict[str, Role | None] = {}
+        self._starts: dict[str, int] = {}
         self._unmapped: frozenset[str] = frozenset()
         self._beyond_groups: list[str] = []
 
@@ -120,6 +121,7 @@ class FilesReader(KindReader):
             self._short = self._lacking_final_row(sample)
             described = {key: self._described(key, s, mapping.fields[key]) for key, s in self._stored.fields.items()}
             notes += final_observation_notes(Schema(described), self._short) if self._short else []
+        self._starts = self._usual_starts(spots[:_SAMPLED], sample)
         with catch_data_error(), _as_mistake(mapping):  # Reading the episode reports damage.
             self._line_up(sample.recording, sample.series)
         beyond = [name for name in dict.fromkeys(self._beyond_groups) if not sample.recording.has_asked_for(name)]
@@ -238,6 +240,19 @@ class FilesReader(KindReader):
         roles = {key: self._described(key, series.spec, entries[key]).role for key, series in stepped.items()}
         return {k: role for k, role in roles.items() if len(stepped[k].column) < most and role is not Role.OBSERVATION}
 
+    def _usual_starts(self, spots: list[Spot], sample: _Sample) -> dict[str, int]:
+        """For the fields in which a trim or a rate would hide that the first files are missing."""
+        starts = {}
+        for key, entry in self.mapping.fields.items():
+            if sample.series[key].steps is not None and (self.mapping.own.get("trim") or "rate" in entry.own):
+                found = []
+                for spot in spots:
+                    with catch_data_error():
+                        found.append(self._recording(spot.place).steps(entry.own))
+                if (start := rows.usual_start(steps for steps in found if steps is not None)) is not None:
+                    starts[key] = start
+        return starts
+
     def _attribute_fields(self, refs: list[EpisodeRef]) -> dict[str, Field]:
         """Parts are known for all episodes, and the other attributes for a few."""
         scan, spots = AttributeScan(), [ref.detail for ref in refs if not ref.problem]
@@ -297,7 +312,7 @@ class FilesReader(KindReader):
     def _line_up(self, recording: Recording, series: dict[str, Series]) -> rows.Rows:
         if "cut" in self.mapping.own:
             recording.claim(self._cut_origins())
-        return rows.line_up(recording, self.mapping, series, self._short)
+        return rows.line_up(recording, self.mapping, series, self._short, self._starts)
 
     def _read_place(self, place: Place) -> _Read:
         recording, series, unreadable = self._recording(place), {}, dict[str, Column]()

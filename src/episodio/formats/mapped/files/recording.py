@@ -301,6 +301,10 @@ class Recording:
             values = self.node(where).values()
         return nanoseconds(values, unit)
 
+    def steps(self, origin: Origin) -> np.ndarray | None:
+        """The numbers in its files' names, without reading the files."""
+        return self._numbered(origin)[2]
+
     def _numbered(self, origin: Origin) -> tuple[list[str], np.ndarray | None, np.ndarray | None]:
         found = self.find(origin["files"], numbered=True)
         names, parts = [name for name, _ in found], found[0][1]

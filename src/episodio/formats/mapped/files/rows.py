@@ -1,6 +1,7 @@
 """Lining up a recording's series: by row, by the rows that they name, or on a clock."""
 
-from collections import abc
+from collections import Counter, abc
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +35,23 @@ def is_placed(entry: Entry) -> bool:
     return bool(entry.own.keys() & PLACING)
 
 
+def usual_start(episodes: abc.Iterable[np.ndarray]) -> int | None:
+    """The step at which half of them start, unless their numbers go on from one to the next."""
+    spans = sorted((int(steps[0]), int(steps[-1])) for steps in episodes)
+    if all(earlier[1] < later[0] for earlier, later in pairwise(spans)):
+        return None
+    ((start, count),) = Counter(first for first, _ in spans).most_common(1)
+    return start if 2 * count >= len(spans) else None
+
+
 def line_up(
-    recording: Recording, mapping: Mapping, found: abc.Mapping[str, Series], short: abc.Mapping[str, Role | None]
+    recording: Recording,
+    mapping: Mapping,
+    found: abc.Mapping[str, Series],
+    short: abc.Mapping[str, Role | None],
+    starts: abc.Mapping[str, int],
 ) -> Rows:
-    """`short` are the fields that lack the row of the final observation."""
+    """`short` are the fields that lack the row of the final observation. `starts` are the usual first steps."""
     entries, trim, notes = mapping.fields, mapping.own.get("trim", 0), list[Note]()
     stepped = {key: series for key, series in found.items() if series.column.shape and not is_placed(entries[key])}
     columns = {key: series.column for key, series in stepped.items()}
@@ -51,7 +65,10 @@ def line_up(
     start = min((int(own[0]) for own in times.values() if len(own)), default=0)
     for key in (key for key in stepped if "rate" in entries[key].own):
         times[key] = start + np.round(np.arange(len(columns[key])) * sync.SECOND / entries[key].own["rate"]).astype(int)
+    unproven = {key for key in stepped if "rate" in entries[key].own}  # No count shows that their files are all there.
     for key, own in times.items():
+        if len(columns[key]) < len(own):
+            unproven.add(key)
         if abs(len(own) - len(columns[key])) > trim:
             raise field_error(key, f"has {len(columns[key])} rows for {len(own)} times. Repair it, or allow a trim.")
         _trim(columns, times, [key], min(len(own), len(columns[key])), notes)
@@ -70,13 +87,17 @@ def line_up(
             raise DataError(
                 f"its fields differ in length: {unequal_lengths(EpisodeData(stored)) or lengths}. {advice}."
             )
+        unproven.update(key for key in matched if len(columns[key]) < max(lengths))
         _trim(columns, times, matched, rows := min(lengths), notes)
         for key in placed:
             with error_context(field=key):
                 _place(recording, entries[key], found[key].column, columns, rows, notes)
         matched += [key for key in (*placed, _KEPT) if key in columns and key not in matched]
         times |= {key: times[matched[0]] for key in matched if times and key not in times}
-    steps = {key: s.steps[: len(columns[key])] for key, s in stepped.items() if s.steps is not None and key in matched}
+    steps = {key: s.steps[: len(columns[key])] for key, s in stepped.items() if s.steps is not None}
+    for key in (key for key in starts if key in unproven and key in steps and steps[key][0] > starts[key]):
+        problem = f"starts at step {steps[key][0]}, and at {starts[key]} in other episodes. "
+        raise field_error(key, problem + "Restore its first files, or write {number} for {step} if none is missing.")
     return Rows(columns, times, matched, steps, notes)
 
 
@@ -166,9 +187,10 @@ def episode_of(rows: Rows, mapping: Mapping, fields: abc.Mapping[str, Field]) ->
         if len(gaps := np.flatnonzero(np.diff(steps) != 1)):
             advice = "Restore it, or write {number} for {step} if numbers may be skipped"
             raise field_error(key, f"lacks the file of step {steps[gaps[0]] + 1}. {advice}.", Code.MISSING)
-        first, others = next(iter(rows.steps.items()))
-        if steps[0] != others[0]:
-            problem = f"starts at step {steps[0]}, and {first} at {others[0]}. "
+    starts = [(key, steps[0]) for key, steps in rows.steps.items() if key in rows.matched]
+    for (other, expected), (key, start) in pairwise(starts):
+        if start != expected:
+            problem = f"starts at step {start}, and {other} at {expected}. "
             problem += "If they do line up, write {number} for {step}."
             raise field_error(key, problem)
     if rows.times:
