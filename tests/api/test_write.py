@@ -264,3 +264,16 @@ def test_a_frame_rate_that_only_some_episodes_have_is_named(tmp_path):
     assert "taken for all" not in episodio.write([*none, *slow], tmp_path / "b", format="lerobot", fps=10).plan
     (loss,) = episodio.write([*slow, *fast], tmp_path / "c", format="lerobot", fps=10).losses
     assert "recorded at 50" in loss
+
+
+@pytest.mark.parametrize("first", [dict, lambda episode: episode], ids=["dicts", "episodes"])
+def test_dicts_from_a_later_dataset_whose_rows_lie_otherwise_are_refused(tmp_path, first):
+    def both(*alignments):
+        yield from map(first, episodio.open(tmp_path / alignments[0]))
+        yield from map(dict, episodio.open(tmp_path / alignments[1]))
+
+    for alignment in ("transitions", "arrival"):
+        save_aligned(tmp_path / alignment, alignment)
+    with pytest.raises(UsageError, match=rf"^Episode {len(ENDINGS)} is made from .*arrival, whose rows.*merge\(\)"):
+        episodio.write(both("transitions", "arrival"), tmp_path / "out", format="npz")
+    assert episodio.write(both("transitions", "transitions"), tmp_path / "out", format="npz").losses == []

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from os import PathLike as OsPathLike
 from typing import Any
 
@@ -183,15 +184,17 @@ def _spooled(
 ) -> Dataset:
     intake: Intake | None = None
     origins: dict[int, Source] = {}
+    checked = 0  # Of the datasets that were read.
     with watching_reads() as read:
         for number, item in enumerate(episodes):
             with error_context(episode=number):
                 intake = intake or Intake(item, stated, options)
                 spool.add(intake.take(item), intake.schema)
             origins |= {id(source): source for source in item._sources} if isinstance(item, Episode) else {}
+            if len(read) > checked and not (stated or isinstance(item, Episode) or intake.has_final_observation):
+                _require_alignment(islice(read.values(), checked, None), intake.schema.alignment, number)
+                checked = len(read)
             if number == 0:
-                if not (stated or isinstance(item, Episode) or intake.has_final_observation):
-                    _require_plain_rows(read.values())
                 # What would stop the conversion is said now, before the iterable is used up.
                 trial = {name: value for name, value in options.items() if name not in _ABOUT_THE_WHOLE}
                 dataset = _dataset(spool, intake, origins.values(), read.values())
@@ -201,10 +204,16 @@ def _spooled(
         return _dataset(spool, intake, origins.values(), read.values())
 
 
-def _require_plain_rows(views: Iterable[View]) -> None:
+def _require_alignment(views: Iterable[View], expected: Alignment, number: int) -> None:
     """A dict does not say how its rows lie."""
     for view in views:
-        if (alignment := view.schema.alignment) is not Alignment.TRANSITIONS:
+        if (alignment := view.schema.alignment) is not expected:
+            if number:
+                raise UsageError(
+                    f"Episode {number} is made from {view.sources[0].reader.path}, whose rows have the alignment "
+                    f"{alignment}, and the earlier ones have {expected}. Join the datasets with merge(), which aligns "
+                    f'them, or pass alignment="{expected}" if your code has done so.'
+                )
             raise UsageError(
                 f"These episodes are made from {view.sources[0].reader.path}, whose rows have the alignment "
                 f'{alignment}. Pass alignment="{alignment}" if theirs lie the same way, or "transitions" if each row '
