@@ -94,6 +94,39 @@ def test_elements_in_another_order_are_refused(cli, tmp_path):
     assert "elements named" in cli("convert", today, "-o", big, "--append", status=1).err
 
 
+def declaring(root, key, **entries):
+    files.edit_info(root, lambda info: info["features"][key].update(entries))
+    return root
+
+
+@pytest.mark.parametrize(
+    ("key", "ours", "theirs"),
+    [
+        ("action", {"unit": "rad"}, {"unit": "deg"}),
+        (STATE, {"info": {"units": ["m", "rad"]}}, {"info": {"units": ["m", "deg"]}}),
+        (CAMERA, {"info": {"depth_unit": "m"}}, {"info": {"depth_unit": "mm"}}),
+    ],
+)
+def test_values_in_another_unit_are_refused(cli, tmp_path, key, ours, theirs):
+    big = declaring(save(tmp_path / "big", "v3"), key, **ours)
+    alike = declaring(save(tmp_path / "alike", "v2", (2,), 100), key, **ours)
+    other, before = declaring(save(tmp_path / "other", "v2", (2,), 200), key, **theirs), snapshot(big)
+    for command in (["convert", other], ["merge", alike, other]):
+        assert f"field {key} has the" in cli(*command, "-o", big, "--append", status=1).err
+    assert snapshot(big) == before
+    cli("convert", alike, "-o", big, "--append", "--lossless")
+
+
+def test_declarations_that_an_append_does_not_keep_are_losses(cli, tmp_path):
+    big = declaring(save(tmp_path / "big", "v3"), "action", unit="rad", frame="base", fps=30)
+    today = declaring(save(tmp_path / "today", "v3", (2,), 100), "action", unit="deg", frame="tool", maker="us")
+    command = ["convert", today, "-o", big, "--append", "--set", "action = action / 57.3"]
+    said = cli(*command, "--lossless", status=1).err
+    assert "'frame' ('tool')" in said and "'maker' ('us')" in said and "unit" not in said
+    cli(*command)
+    assert files.read_info(big)["features"]["action"].items() >= {"unit": "rad", "frame": "base"}.items()
+
+
 @both_versions
 def test_values_of_episodes_may_be_on_one_side_only(cli, tmp_path, version):
     big = save(tmp_path / "big", version)

@@ -12,7 +12,7 @@ from episodio.codecs.video.writing import CODECS, DEFAULT_CRF, Encoding, codec_n
 from episodio.containers.arrow import common_type, to_arrow
 from episodio.formats.base.appending import require_fit
 from episodio.formats.base.reader import BOOKKEEPING
-from episodio.formats.lerobot import bookkeeping, encode, layout, recorded
+from episodio.formats.lerobot import bookkeeping, declarations, encode, layout, recorded
 from episodio.formats.lerobot.adapt import RETIMED
 from episodio.formats.lerobot.existing import Appended, Edited, split_ranges
 from episodio.formats.lerobot.features import ARROW, CODEC, DECLARED, SCORES, first_stream, info_of
@@ -113,6 +113,7 @@ def fitted(view: View, existing: View) -> View:
             stored = stored if is_alike else Field(OPAQUE, hints={ARROW: None})
         if stored and spec.dtype == OPAQUE:
             _require_type(key, stored.hints[ARROW], spec.hints[ARROW], is_fixed=True)
+    view = view.with_notes(*declarations.lost_in_appending(view, theirs))
     return view.with_notes(*_episode_values(view, existing), *stale_side_files(existing), *_stale_totals(existing))
 
 

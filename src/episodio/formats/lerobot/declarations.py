@@ -7,6 +7,7 @@ from episodio.codecs.video.contents import Extras
 from episodio.formats.lerobot import layout
 from episodio.formats.lerobot.features import ARROW, AXES, CODEC, DECLARED, SCORES, camera_axes, info_of
 from episodio.formats.lerobot.video import Camera
+from episodio.model.errors import Code, field_error
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import OPAQUE, TRAINER, Field, Schema
 from episodio.model.view import View
@@ -15,6 +16,8 @@ INFOS = ("info", "video_info")
 _REWRITTEN = ("dtype", "shape", "names", *INFOS)
 _USUAL_AXES = (AXES, ["height", "width", "channel"])
 _DEPTH_MARKS = ("is_depth_map", "video.is_depth_map")
+_UNITS = ("unit", "units", "depth_unit")
+_OF_THE_VALUES = (*_UNITS, "description")  # --set voids them.
 _FROM_THE_STREAM = ("video.height", "video.width", "video.codec", "video.pix_fmt", "video.fps", "video.channels")
 
 
@@ -24,8 +27,7 @@ def to_keep(info: Mapping[str, Any], schema: Schema, extras: Mapping[str, Extras
     for key, spec in schema.fields.items():
         if not (feature := info["features"].get(key)) or key in layout.INDEX_COLUMNS:
             continue
-        stored = (*_DEPTH_MARKS, "has_audio", "depth_unit")
-        told = {k: v for k, v in info_of(feature).items() if k not in stored and not k.startswith(("video.", "audio."))}
+        told = _without(_told(feature), ("depth_unit",))
         kept[key] = _without(feature, (*_REWRITTEN, "fps")) | ({"info": told} if told else {})
         if spec.encoding:
             sound, rotation, _ = extras.get(key, Extras())
@@ -34,6 +36,12 @@ def to_keep(info: Mapping[str, Any], schema: Schema, extras: Mapping[str, Extras
             kept[key] |= {"names": feature["names"]} if feature.get("names") else {}
             kept[key] |= _opaque_type(spec, [feature]) if spec.is_ragged else {}
     return kept
+
+
+def _told(feature: Mapping[str, Any]) -> dict[str, Any]:
+    """A feature's info, but for how it is stored."""
+    info = _without(info_of(feature), (*_DEPTH_MARKS, "has_audio"))
+    return {name: value for name, value in info.items() if not name.startswith(("video.", "audio."))}
 
 
 def _others(info: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,8 +81,8 @@ def declare(
             continue
         stored = view.stored_fields(spec)
         declared = [own.hints[DECLARED] for own in stored if DECLARED in own.hints]
-        if any(note.code == "set" and note.field == spec.origin for note in view.notes):
-            declared = [_without(feature, ("unit", "units", "description")) for feature in declared]
+        if _is_set(view, spec):
+            declared = [_without(feature, _OF_THE_VALUES) for feature in declared]
         told = [_without(info_of(feature), _FROM_THE_STREAM) for feature in declared]
         if key in cameras:
             if not cameras[key].copied_codec:  # Settings of an encoder that no longer made these frames.
@@ -103,6 +111,36 @@ def declare(
         names = declared[0].get("names") if declared else None
         features[key] = {"dtype": dtype, "shape": (1,), "names": names, **_extras(declared, key, fps, notes)}
     return features, notes
+
+
+def _is_set(view: View, spec: Field) -> bool:
+    return any(note.code == "set" and note.field == spec.origin for note in view.notes)
+
+
+def lost_in_appending(view: View, destination: Schema) -> Iterator[Note]:
+    """The destination's declarations come to stand for the new episodes too, so another unit is refused."""
+    for key, spec in view.schema.fields.items():
+        theirs = _meaning(destination.fields[key]) if key in destination.fields else {}
+        for own in view.stored_fields(spec):
+            for name, value in _without(_meaning(own), _OF_THE_VALUES if _is_set(view, spec) else ()).items():
+                if value == theirs.get(name):
+                    continue
+                if name in _UNITS and name in theirs:
+                    problem = f"has the {name} {value!r} here, and {theirs[name]!r} in the destination."
+                    raise field_error(
+                        key, f"{problem} Convert its values with --set, or correct info.json.", Code.UNFIT
+                    )
+                text = "its {name!r} ({value}) is not kept, since the destination declares {stored}"
+                stored = repr(theirs[name]) if name in theirs else "none"
+                yield Note(Kind.LOSS, "declaration", spec.origin, text, name=name, value=repr(value), stored=stored)
+
+
+def _meaning(spec: Field) -> dict[str, Any]:
+    """What a stored field's declaration says of its values."""
+    feature, scale = spec.hints.get(DECLARED, {}), spec.hints.get(CODEC, {}).get("depth")
+    entries = _told(feature) | _without(feature, (*_REWRITTEN, "fps"))
+    entries |= {"depth_unit": scale["depth_unit"]} if scale else {}
+    return {name: value for name, value in entries.items() if value is not None}
 
 
 def _declared_names(spec: Field, stored: list[Field]) -> Iterator[Any]:
