@@ -136,6 +136,32 @@ def test_subtask_tables_are_copied_or_merged(tmp_path, convert):
     assert table in convert(sources[0], "npz")[1]
 
 
+def with_subtasks(root, *records):
+    edit_table(v2_data(save_v2(root, (2,)), 0), subtask_index=[0, len(records) - 1])
+    (root / "meta/subtasks.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return root
+
+
+def test_columns_of_subtask_tables_are_matched_by_name(tmp_path, convert):
+    reach, close = {"subtask": "reach", "skill": "move"}, {"skill": "grasp", "subtask": "close"}
+    first = with_subtasks(tmp_path / "a", reach)
+    merged, _ = convert([first, with_subtasks(tmp_path / "b", close, dict(reversed(reach.items())))], lossless=True)
+    found = [json.loads(line) for line in (merged / "meta/subtasks.jsonl").read_text().splitlines()]
+    assert found == [reach | {"subtask_index": 0}, close | {"subtask_index": 1}]
+    assert column(merged, "subtask_index").to_pylist() == [0, 0, 1, 0]
+    with pytest.raises(DataError, match="different columns"):
+        convert([first, with_subtasks(tmp_path / "c", {"subtask": "reach", "object": "move"})])
+
+
+def test_subtask_texts_may_be_a_pandas_index_without_a_name(tmp_path, convert):
+    edit_table((first := save_v3(tmp_path / "a", (2,))) / DATA, subtask_index=[0, 0])
+    table = {"subtask_index": [0], "skill": ["move"], "__index_level_0__": ["reach"]}
+    pq.write_table(pa.table(table), first / "meta/subtasks.parquet")
+    merged, _ = convert([first, with_subtasks(tmp_path / "b", {"subtask": "close", "skill": "grasp"})])
+    found = pq.read_table(merged / "meta/subtasks.parquet").to_pydict()
+    assert (found["__index_level_0__"], found["skill"]) == (["reach", "close"], ["move", "grasp"])
+
+
 @pytest.mark.parametrize(("episodes", "to"), [(":", "lerobot"), ("0,2", "lerobot"), (":", "lerobot-v2")])
 def test_sound_stays_with_its_frames(tmp_path, convert, episodes, to):
     add_streams(video := files.v3_video(source := save_v3(tmp_path / "a", (12, 12, 12))), sound=True)

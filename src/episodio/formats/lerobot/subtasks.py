@@ -77,23 +77,29 @@ def _add(merged: list[dict[str, Any]], records: list[dict[str, Any]], column: st
     """Gives each record's old and new number."""
 
     def meaning(record: Mapping[str, Any]) -> str:
-        return repr([value for name, value in record.items() if name != column])
+        return repr(sorted(item for item in record.items() if item[0] != column))
 
     if not merged:
         merged += records
         yield from ((record[column], record[column]) for record in records)
         return
     known, free = {meaning(record): record[column] for record in merged}, max(record[column] for record in merged) + 1
-    for record in records:
+    for record in (_named_like(merged[0], record) for record in records):
         if meaning(record) not in known:
-            # By position, since pandas names the column of texts in more than one way.
-            names, values = ([name for name in own if name != column] for own in (merged[0], record))
-            if len(names) != len(values):
+            if record.keys() != merged[0].keys():
                 problem = f"has tables with different columns in the sources. Make them equal, or use --drop {column}."
                 raise field_error(column, problem, Code.UNFIT)
-            merged.append(merged[0] | dict(zip(names, map(record.get, values), strict=True)) | {column: free})
+            merged.append(merged[0] | record | {column: free})
             known[meaning(record)], free = free, free + 1
         yield record[column], known[meaning(record)]
+
+
+def _named_like(first: Mapping[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """The column of texts has more than one name. It is the only one beside the numbers, or else pandas' index."""
+    wanted, given = list(first.keys() - record.keys()), list(record.keys() - first.keys())
+    if len(wanted) == len(given) == 1 and (len(record) == 2 or "__index_level_0__" in (*wanted, *given)):
+        return {wanted[0] if name == given[0] else name: value for name, value in record.items()}
+    return record
 
 
 def _renumber(keys: list[str], numbers: Mapping[int, int], episode: EpisodeData) -> EpisodeData:
