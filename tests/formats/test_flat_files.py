@@ -227,3 +227,23 @@ def test_a_pickled_dictionary_blocks_nothing_once_dropped(tmp_path, steps):
         episodio.convert(source, tmp_path / "out", to="rlds")
     output = episodio.convert(source, tmp_path / "out", to="npz", drop=["metadata"], verify=True).output
     assert [len(episode["actions"]) for episode in episodio.open(output)] == steps
+
+
+@pytest.mark.parametrize("odd", [0, 4])
+@pytest.mark.parametrize(
+    ("steps", "evidence", "doubt"),
+    [
+        ([30, 30], lambda rows: {"dones": np.arange(60) == 59}, "jumps as at a reset after row 29"),
+        ([60], lambda rows: {"episode_lengths": [rows]}, "episode_lengths does not fit the 60 rows"),
+    ],
+)
+def test_any_file_of_a_folder_warns_as_it_does_alone(tmp_path, cli, steps, evidence, doubt, odd):
+    (source := tmp_path / "runs").mkdir()
+    for number in range(8):
+        arrays = flat(steps) | evidence(30) if number == odd else flat([60], number) | evidence(60)
+        np.savez(source / f"e{number}.npz", **arrays)
+    for said in (cli("convert", source, "-o", tmp_path / "out").err, cli("check", source).out):
+        (line,) = [line for line in said.splitlines() if "run together" in line]
+        assert f"e{odd}.npz" in line and doubt in line
+    assert lengths(tmp_path / "out") == [60] * 8
+    assert not any(episode.notes for episode in view_of(source, boundaries="files"))

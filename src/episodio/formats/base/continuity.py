@@ -80,6 +80,22 @@ def find_breaks(arrays: Arrays, rows: int) -> np.ndarray | None:
     return np.unique(np.concatenate(found)) if pairs else None
 
 
+def may_leap(observations: list[Any], rows: int) -> bool:
+    """Whether most elements ever move far at once. It spares short files the far greater cost of Motion."""
+    vectors = [a for a in observations if a.dtype.kind in "biuf" and a.shape[0] >= rows > 1 and not is_wide(a)]
+    if rows * sum(prod(array.shape[1:]) for array in vectors) > _BLOCK_BYTES // 4:
+        return True
+    parts = [part for array in vectors if 0 not in array.shape and (part := _read(array, 0, rows)) is not None]
+    if not parts:
+        return False
+    with np.errstate(all="ignore"):
+        values = np.hstack(parts, dtype=np.float32)
+        changes = np.abs(values[1:] - values[:-1])
+        usual = changes.mean(axis=0)
+    far = (changes > _LEAP * usual).sum(axis=1).max()
+    return not (usual < 1e9).all() or bool(2 * far >= max(3, (usual > 0).sum()))
+
+
 class Motion:
     """How far the observations move in each step. Each element counts in units of its own usual change."""
 

@@ -1,5 +1,6 @@
 """Npz files that hold several episodes, end to end."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,8 +10,8 @@ import numpy as np
 
 from episodio.containers.blocks import BlockedArray
 from episodio.containers.npz import NpzFile
-from episodio.formats.base.boundaries import Boundaries, by_evidence, by_rule, endings, ends_of
-from episodio.formats.base.continuity import find_breaks
+from episodio.formats.base.boundaries import Boundaries, by_evidence, by_rule, endings
+from episodio.formats.base.continuity import find_breaks, may_leap
 from episodio.formats.base.flat_layout import FlatLayout, episode_value, row_counter
 from episodio.formats.base.marks import Arrays, Mark, Sign, find_marks, flat_fields, sign_of, twins
 from episodio.formats.base.npz_folder import NpzReader
@@ -27,6 +28,8 @@ from episodio.storage.cache import LruCache
 from episodio.storage.files import file_state
 
 _PROBED = 3  # The first files. With the last, they tell whether all must be searched for boundaries.
+_REMEMBERED = 1 << 16  # Files, which a loader reads again and again.
+_SEVERAL = "several-episodes"
 _SETTLED_BY = "--boundaries: files keeps each file whole, and either, markers or breaks cuts them"
 _LOADED = LruCache(2)  # An array inflates only whole, so the tasks of one process share it.
 
@@ -71,7 +74,8 @@ def split_files(view: View, rule: str) -> View:
     """`view` has an episode for each file, and stands if a few files bear that out."""
     whole, refs, notes = stored_reader(view), view.table, []
     if rule == "auto":
-        for position in sorted({*range(min(_PROBED, len(refs))), len(refs) - 1}):
+        probed = sorted({*range(min(_PROBED, len(refs))), len(refs) - 1})
+        for position in probed:
             with catch_data_error():  # Reading the episode reports it.
                 if (cut := _cut(whole.file_of(refs[position]), rule, len(refs) == 1)) is None:
                     continue
@@ -86,6 +90,8 @@ def split_files(view: View, rule: str) -> View:
             if len(refs) <= _PROBED + 1 or not (any(map(sign_of, keys)) or twins(view.schema.fields)):
                 return view
             note = Note(Kind.INFO, "boundaries", "", "each file is taken to be one episode")
+            assert isinstance(whole, SplitNpzReader)
+            whole.probed = frozenset(refs[position].file for position in probed)
             return view.assuming(Assumption(note, _several_episodes, _SETTLED_BY))
     return _split(view, rule)
 
@@ -136,7 +142,7 @@ def _evidence(arrays: Arrays) -> tuple[dict[str, Field], str, list[Mark], list[s
     return fields, counter, *find_marks(arrays, arrays[counter].shape[0])
 
 
-def _observed(fields: dict[str, Field]) -> list[str]:
+def _observed(fields: Mapping[str, Field]) -> list[str]:
     return [key for key, spec in fields.items() if spec.role is Role.OBSERVATION]
 
 
@@ -187,19 +193,28 @@ def _schema(members: dict[str, _Member], found: dict[str, Field], layout: FlatLa
     return Schema(fields, attributes, layout.alignment)
 
 
-def _several_episodes(episode: EpisodeData) -> str | None:
+def _examine(path: Path, episode: EpisodeData, observed: list[str]) -> list[Note]:
+    """What a file that is read whole would show alone. It uses the episode's arrays, so none is inflated twice."""
     stored = {**episode.columns, **episode.attributes}
     arrays: dict[str, Any] = {key: array for key, array in stored.items() if getattr(array, "shape", ())}
     with catch_data_error():  # Damage is reported where the field is read.
         rows = len(episode.columns[min(episode.columns, key=lambda key: len(episode.columns[key]) or np.inf)])
-        breaks = find_breaks(arrays, rows)
-        if (ends_of(find_marks(arrays, rows)[0]) < rows - 1).any() or (breaks is not None and len(breaks)):
-            fields, counter, marks, _ = _evidence(arrays)
-            found = by_evidence(arrays, len(arrays[counter]), marks, _observed(fields), may_be_one=True)
-            if len(found.ends) > 1:
-                where = f"this one has an end at row {listing(found.ends[:-1].tolist(), 3)}"
-                return f"the first files hold one episode each, but by the rule '{found.rule}' {where} ({found.reason})"
-    return None
+        (marks, doubts), breaks = find_marks(arrays, rows), find_breaks(arrays, rows)
+        is_marked = any((mark.ends < rows - 1).any() for mark in marks) or (breaks is not None and len(breaks))
+        if not (doubts or is_marked or may_leap([arrays[key] for key in observed if key in arrays], rows)):
+            return []
+        fields, counter, marks, doubts = _evidence(arrays)
+        found = by_evidence(arrays, len(arrays[counter]), marks, _observed(fields), may_be_one=True)
+        if len(found.ends) == 1:
+            return [note for note in found.notes(path, doubts) if note.needs_attention]
+        text = "the first files hold one episode each, but by the rule '{rule}' this one has an end at row {at} ({why})"
+        at = listing(found.ends[:-1].tolist(), 3)
+        return [Note(Kind.WARNING, _SEVERAL, "", text, rule=found.rule, at=at, why=found.reason)]
+    return []
+
+
+def _several_episodes(episode: EpisodeData) -> str | None:
+    return next((note.text for note in episode.notes if note.code == _SEVERAL), None)
 
 
 class SplitNpzReader(NpzReader):
@@ -208,10 +223,16 @@ class SplitNpzReader(NpzReader):
     def __init__(self, path: Path, schema: Schema, lists: frozenset[str] = frozenset()) -> None:
         super().__init__(path, schema)
         self._lists, self._open = lists, LruCache(1)
+        self.probed: frozenset[str] = frozenset()  # If only these files were searched, the rest are as they are read.
+        self._examined = LruCache(_REMEMBERED)
 
     def read(self, ref: EpisodeRef) -> EpisodeData:
         if ref.detail is None:
-            return super().read(ref)
+            episode = super().read(ref)
+            if not self.probed or ref.file in self.probed:
+                return episode
+            examine = partial(_examine, self.file_of(ref), episode, _observed(self.schema.fields))
+            return episode.with_notes(*self._examined.get(ref.file, examine))
         path, (layout, position) = self.file_of(ref), ref.detail
         members = self._open.get(
             path, lambda: _LOADED.get((path.absolute(), file_state(path)), partial(_members, path))
