@@ -155,6 +155,31 @@ def test_side_files_are_added_and_never_written_over(cli, tmp_path):
     assert "is ignored" not in cli("info", big).err
 
 
+def rlds_of(path, value, dtype, bfloat16_as=None):
+    """As bytes, one float64 takes the room of four bfloat16."""
+    episode = dict.fromkeys(("observation", "action"), np.zeros((2, 1), "f4"))
+    episode["extra"] = np.full((2, 1 if bfloat16_as == "bytes" else 4), value, dtype)
+    episodio.write([episode], path, format="rlds", progress=False)
+    (path / "episodio.json").unlink()
+    tree = json.loads((path / "features.json").read_text())
+    steps = tree["featuresDict"]["features"]["steps"]["sequence"]["feature"]["featuresDict"]["features"]
+    steps["extra"]["tensor"] |= {"dtype": "bfloat16", "shape": {"dimensions": ["4"]}} if bfloat16_as else {}
+    (path / "features.json").write_text(json.dumps(tree))
+    return path
+
+
+@pytest.mark.parametrize(("dtype", "encoding"), [("f8", "bytes"), ("f4", "none")])
+def test_appending_to_bfloat16_is_a_loss_unless_the_source_is_so(cli, tmp_path, dtype, encoding):
+    big, alike = (rlds_of(tmp_path / name, value, dtype, encoding) for name, value in (("big", 0), ("alike", 2)))
+    command = ["convert", rlds_of(tmp_path / "today", 1.2345678, "f4"), "-o", big, "--append"]
+    assert "bfloat16" in cli(*command, "--lossless", status=1).err
+    edited = ["convert", alike, "-o", big, "--append", "--lossless", "--set", "extra = extra + 0.001"]
+    assert "bfloat16" in cli(*edited, status=1).err
+    cli(*edited[:-2])
+    assert "loss: extra" in cli(*command, "--quiet").err
+    assert episodio.open(big)[2]["extra"][0, 0] == pytest.approx(1.2345678, rel=2**-7)
+
+
 def test_tfds_loads_appended_shards_beside_the_old_names(cli, tfds, tmp_path):
     big = tmp_path / "robot" / "1.0.0"
     cli("convert", recording(tmp_path / "a", range(3)), "-o", big, "--to", "rlds", "--shard-size", 2)

@@ -49,6 +49,8 @@ def stored_leaves(ours: Mapping[str, Field], theirs: Mapping[str, Field], notes:
         # TFDS stores such values as float32, whatever it declares.
         if spec.dtype == "float64" and leaf.encoding == "none" and not (own and own.encoding == "none"):
             notes.append(Note(Kind.LOSS, "cast", spec.origin, "rounded to float32, as the destination stores it"))
+        if leaf.dtype == "bfloat16" and not (own and own.dtype == "bfloat16"):  # The schema has it as float32.
+            notes.append(Note(Kind.LOSS, "cast", spec.origin, "cut to bfloat16, as the destination declares it"))
     return leaves
 
 
