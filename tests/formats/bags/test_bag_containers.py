@@ -264,6 +264,52 @@ def test_json(tmp_path):
         one_field(bag, topic="arm", path="on")
 
 
+def json_bag(tmp_path, *values):
+    payloads = [json.dumps({"data": value}).encode() for value in values]
+    return plain_mcap(tmp_path / "a.mcap", "json", "Arm", "jsonschema", b"{}", payloads)
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [
+        ([START + 1, START + 2], None),
+        ([[0, START + 1], [1, START + 2]], None),
+        ([[True, 0.5], [False, 1]], None),
+        ([False, 1], None),
+        ([{"x": 1, "note": "a"}, {"x": 2, "note": None, "by": {"name": None}, "header": {"seq": 1}}], [[1], [2]]),
+    ],
+)
+def test_json_values_are_exact(tmp_path, sent, read):
+    assert one_field(json_bag(tmp_path, *sent), topic="arm").tolist() == (read or sent)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "message"),
+    [
+        (False, 0.4, "data is 0.4"),
+        (1, 2**53 + 1, "data is 9007199254740993"),
+        (2**53 + 1, 0.5, "data is 0.5"),
+        (1, None, "data is null"),
+        (1, "2", 'data is "2"'),
+        ("a", None, "data is null"),
+        ([1, 2], [1, None], r"data\[1\] is null"),
+        ({"x": 1}, {"x": 1, "y": 5}, r"data\.y holds numbers"),
+        ({"x": 1, "y": "none"}, {"x": 1, "y": 5}, r"data\.y holds numbers"),
+        ({"name": ["a"], "position": [1]}, {"name": ["a"], "position": [None]}, r"data\.position\[0\] is null"),
+    ],
+)
+def test_json_is_not_cast_to_the_types_of_its_first_message(tmp_path, first, later, message):
+    with pytest.raises(episodio.DataError, match=rf"a\.mcap.*message 1 on arm.*field value: {message}"):
+        one_field(json_bag(tmp_path, first, later), topic="arm", path="data")
+
+
+@pytest.mark.parametrize(("rule", "first", "later"), [("path", "pick", None), ("flag", True, "false")])
+def test_json_that_marks_episodes_is_not_cast(tmp_path, rule, first, later):
+    text = f'fps = 10\nepisodes = {{ topic = "arm", {rule} = "data" }}\n[fields]\nx = {{ topic = "arm" }}'
+    with pytest.raises(episodio.DataError, match=f"message 1 on arm.*data is {json.dumps(later)}"):
+        opened(json_bag(tmp_path, first, later, first), text)[0]
+
+
 def test_a_long_bag_is_not_held_in_memory(tmp_path):
     def frame(ms):
         return at(

@@ -183,9 +183,14 @@ def _protobuf_layout(descriptor: Any, outer: tuple[str, ...]) -> Layout:
 
 
 def json_layout(value: Any, depth: int = 0) -> Layout:
-    """JSON does not tell 1 from 1.0, so every number is a float."""
+    """JSON does not tell 1 from 1.0, so every number is a float unless it is whole and too large for one."""
     if isinstance(value, SimpleNamespace) and depth < limit("nesting"):
         return {name: json_layout(inner, depth + 1) for name, inner in vars(value).items()}
     if isinstance(value, list) and depth < limit("nesting"):
-        return Repeated(json_layout(value[0], depth + 1) if value else "float64")
+        if not (value and all(isinstance(element, int | float) for element in value)):
+            return Repeated(json_layout(value[0], depth + 1) if value else "float64")
+        kinds = [json_layout(element) for element in value]
+        return Repeated(next(kind for kind in ("int64", "float64", "bool") if kind in kinds))
+    if isinstance(value, int) and 2**53 < abs(value) < 2**63:
+        return "int64"
     return "bool" if isinstance(value, bool) else TEXT if isinstance(value, str) else "float64"

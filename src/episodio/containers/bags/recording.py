@@ -195,6 +195,10 @@ class Topic:
         """One for each publisher in each file, and none for JSON."""
         return [layout for key in self._channels if (layout := self._decoder(key).layout) is not None]
 
+    @property
+    def is_json(self) -> bool:
+        return all(channel.encoding == "json" for channel in self._channels.values())
+
     def layout(self) -> Layout:
         return next(iter(self.declared_layouts()), None) or json_layout(self.message(0))
 

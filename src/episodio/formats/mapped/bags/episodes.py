@@ -11,6 +11,7 @@ from episodio.containers.bags.listing import Bag
 from episodio.containers.bags.recording import Recording, Topic
 from episodio.containers.table import NANOSECONDS, Table, read_table
 from episodio.formats.mapped.bags.fields import usual_path
+from episodio.formats.mapped.bags.json_values import checking
 from episodio.formats.mapped.bags.path import follow, parse_path, path_text, resolve
 from episodio.formats.mapped.mapping import SWITCH, TEXT, checked, one_of, typed
 from episodio.model import schema
@@ -67,7 +68,8 @@ def _levels(topic: Topic, path: str) -> np.ndarray:
     steps, layout = resolve(topic.layout(), parse_path(path))
     if not isinstance(layout, str) or layout == schema.TEXT:
         raise UsageError(f"{path} on {topic.name} is not one number or flag. Name one, such as data or buttons[0].")
-    return np.array(topic.values(np.arange(len(topic)), lambda message: bool(follow(message, steps))))
+    level = checking(topic, steps, "float64" if layout == "bool" else layout, lambda m: bool(follow(m, steps)))
+    return np.array(topic.values(np.arange(len(topic)), level))
 
 
 def _between_presses(topic: Topic, rule: abc.Mapping[str, Any]) -> Iterator[Stretch]:
@@ -101,7 +103,7 @@ def _under_tasks(topic: Topic, rule: abc.Mapping[str, Any]) -> Iterator[Stretch]
             f"{path_text(steps) or 'the message'} on {topic.name} is no text, so it names no task. Give the path of "
             'one, or say flag = "data", or start = "buttons[0]".'
         )
-    texts = topic.values(np.arange(len(topic)), lambda message: str(follow(message, steps)))
+    texts = topic.values(np.arange(len(topic)), checking(topic, steps, layout, lambda m: str(follow(m, steps))))
     rows = [row for row, text in enumerate(texts) if not (rule.get("changes") and row and text == texts[row - 1])]
     times = topic.times[rows].tolist()
     for row, start, stop in zip(rows, times, [*times[1:], None], strict=True):

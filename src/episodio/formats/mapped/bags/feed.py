@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from episodio.containers.bags.recording import Recording, Topic
+from episodio.formats.mapped.bags.json_values import checking
 from episodio.formats.mapped.bags.path import Steps, content_of, follow, nanoseconds, path_text, resolve
 from episodio.model.columns import Column, LazyColumn
 from episodio.model.errors import DataError, UsageError
@@ -36,7 +37,8 @@ class Feed(ABC):
     stamp: Steps | None = None  # Where each message has the time to go by, unless that is its arrival.
     quaternions: tuple[int, ...] = ()  # The elements at which each starts.
     notes: Sequence[Note] = ()
-    declared: Any = field(default=None, repr=False)  # The layout at `steps`, which each recording must have.
+    declared: Any = field(repr=False)  # The layout at `steps`, which each recording must have.
+    is_only_field: bool = False  # The entry names the record round it, which had nothing else.
 
     @abstractmethod
     def series(self, recording: Recording, is_thorough: bool) -> dict[str, Series]:
@@ -70,7 +72,7 @@ class Feed(ABC):
                 fits = content_of(resolve(layout, self.steps)[1]) == self.declared
             except UsageError:
                 fits = False
-            if not fits and self.declared is not None:
+            if not fits:
                 what = path_text(self.steps) or "the message"
                 raise DataError(f"{what} on {topic.name} has another type here than in the first bag. Use --skip-bad.")
         return topic
@@ -86,6 +88,13 @@ class Feed(ABC):
 
     def whole_topic(self, topic: Topic, column: Column) -> dict[str, Series]:
         return {"": Series(topic.times, self.stamps(topic), column)}
+
+    def checked(self, topic: Topic, extract: Callable[[Any], Any]) -> "Messages":
+        if self.is_only_field:
+            extract = checking(topic, self.steps[:-1], {str(self.steps[-1]): self.declared}, extract)
+        if not self.is_only_field or not self.spec.is_numeric:  # A record's check passes over its text.
+            extract = checking(topic, self.steps, self.declared, extract)
+        return Messages(topic, extract, self.spec)
 
     def decoded(self, topic: Topic, convert: Callable[[Any], Any]) -> "Messages":
         return Messages(topic, lambda message: convert(follow(message, self.steps)), self.spec)

@@ -40,14 +40,13 @@ def usual_path(layout: Layout) -> Steps:
 def feed_of(topic: Topic, entry: Entry, time: str = "log") -> Feed:
     """Raises a UsageError where the entry does not fit the messages."""
     whole, own = topic.layout(), entry.own
-    steps, layout = resolve(whole, parse_path(own.get("path", "")))
-    inner, layout = resolve(layout, usual_path(layout))
+    steps, outer = resolve(whole, parse_path(own.get("path", "")))
+    inner, layout = resolve(outer, usual_path(outer))
     steps += inner
-    common: dict[str, Any] = {"topic": topic.name, "steps": steps}
-    if topic.declared_layouts():
-        common["declared"] = content_of(layout)
+    common: dict[str, Any] = {"topic": topic.name, "steps": steps, "declared": content_of(layout)}
     names_frames = bool(own.keys() & {"frame", "parent"})
     is_pose = holds_transforms(layout) and not steps and (names_frames or has_fields(layout, "transforms"))
+    common["is_only_field"] = len(inner) == 1 and isinstance(outer, dict) and len([*content_fields(outer)]) == 1
     if own.get("time", time) == "header":
         common["stamp"] = () if is_pose else _stamp(whole, steps, topic)
     if "order" in own and not is_picture(layout):

@@ -10,6 +10,7 @@ import numpy as np
 from episodio.containers.bags.decoding import Layout, Repeated
 from episodio.containers.bags.recording import Recording, Topic
 from episodio.formats.mapped.bags.feed import Feed, Series
+from episodio.formats.mapped.bags.json_values import require_layout
 from episodio.formats.mapped.bags.path import Steps, follow, nanoseconds, path_text, resolve
 from episodio.model.columns import Column, Computed
 from episodio.model.errors import DataError, UsageError, listing, unknown_name
@@ -87,10 +88,12 @@ class Joints(Feed):
     def _grouped(self, topic: Topic, rows: np.ndarray) -> dict[tuple[int, ...], tuple[np.ndarray, ...]]:
         """The rows, values and stamps of the messages, by which of our joints they have."""
         orders: dict[tuple[str, ...], tuple[tuple[int, ...], list[int]]] = {}
-        blocks = defaultdict(list)
+        blocks, is_json = defaultdict(list), topic.is_json
 
         def extract(message: Any) -> tuple[tuple[int, ...], list[Any], int]:
             names, values = self.named.of(message)
+            if is_json and names:
+                require_layout(values, self.declared, self.steps)
             if names not in orders:
                 present = tuple(at for at, joint in enumerate(self.joints) if joint in names)
                 orders[names] = present, [names.index(self.joints[at]) for at in present]

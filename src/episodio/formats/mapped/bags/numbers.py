@@ -8,7 +8,7 @@ import numpy as np
 
 from episodio.containers.bags.decoding import Layout, Repeated
 from episodio.containers.bags.recording import Recording, Topic
-from episodio.formats.mapped.bags.feed import Feed, Messages, Series
+from episodio.formats.mapped.bags.feed import Feed, Series
 from episodio.formats.mapped.bags.path import Steps, content_fields, follow, path_text
 from episodio.model.errors import DataError, UsageError, catch_data_error
 from episodio.model.schema import TEXT, Field, dimensions_named
@@ -29,7 +29,7 @@ class Leaf(NamedTuple):
 class Text(Feed):
     def series(self, recording: Recording, is_thorough: bool) -> dict[str, Series]:
         topic = self.messages(recording)
-        return self.whole_topic(topic, self.decoded(topic, str))
+        return self.whole_topic(topic, self.checked(topic, lambda message: str(follow(message, self.steps))))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,7 +40,7 @@ class Numbers(Feed):
 
     def series(self, recording: Recording, is_thorough: bool) -> dict[str, Series]:
         topic = self.messages(recording)
-        return self.whole_topic(topic, Messages(topic, self._row, self.spec))
+        return self.whole_topic(topic, self.checked(topic, self._row))
 
     def _row(self, message: Any) -> Any:
         value = follow(message, self.steps)
