@@ -1,7 +1,10 @@
 import json
+import pickle
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.editing import assert_same, save_aligned
 from support.episodes import ENDINGS, frames, make_episodes, save_episodes
@@ -277,3 +280,28 @@ def test_dicts_from_a_later_dataset_whose_rows_lie_otherwise_are_refused(tmp_pat
     with pytest.raises(UsageError, match=rf"^Episode {len(ENDINGS)} is made from .*arrival, whose rows.*merge\(\)"):
         episodio.write(both("transitions", "arrival"), tmp_path / "out", format="npz")
     assert episodio.write(both("transitions", "transitions"), tmp_path / "out", format="npz").losses == []
+
+
+def test_episodes_bring_their_losses_and_documents(tmp_path):
+    recorded(source := tmp_path / "in", fps=10)
+    (source / "episodio.json").unlink()
+    table = pq.read_table(file := next(source.glob("data/*/*.parquet")))
+    times = pa.array(table["timestamp"].to_numpy() + np.float32(0.03) * (np.arange(8) > 5))
+    pq.write_table(table.set_column(table.schema.get_field_index("timestamp"), "timestamp", times), file)
+    for name in ("LICENSE", "episode_0.txt"):
+        (source / name).write_text(name)
+    dataset = episodio.open(source)
+    whole = episodio.write(dataset, tmp_path / "whole").losses
+    episodes = [pickle.loads(pickle.dumps(episode[:] | {"task": "stop"})) for episode in reversed(dataset)]
+    losses = episodio.write(episodes, tmp_path / "out", format="lerobot", verify=True).losses
+    assert "timestamp" in whole[0] and losses == ["loss: episode_0.txt: this file is not carried over", *whole]
+    assert (tmp_path / "out/LICENSE").read_text() == "LICENSE" and not (tmp_path / "out/episode_0.txt").exists()
+    with pytest.raises(DataError, match=r"(?s)--lossless cannot be met.*timestamp"):
+        episodio.write(iter(dataset), tmp_path / "exact", format="lerobot", lossless=True, drop=["episode_0.txt"])
+
+
+def test_a_loss_is_not_taken_back_by_a_writer_that_cannot_reach_the_source(tmp_path):
+    episodio.write([{"action": [0.5], "subtask_index": [0], "task": "go"}], tmp_path / "in", format="lerobot", fps=10)
+    (tmp_path / "in/meta/subtasks.jsonl").write_text('{"subtask_index": 0, "subtask": "reach"}\n')
+    (loss,) = episodio.write(iter(episodio.open(tmp_path / "in")), tmp_path / "out", format="lerobot").losses
+    assert "meta/subtasks.jsonl" in loss

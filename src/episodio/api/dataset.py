@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, overload
 
@@ -126,7 +126,7 @@ class Dataset:
             raise TypeError(f"Episodes are taken by number, slice, list or mask, not by {key!r}. See select().")
         if not -len(self) <= key < len(self):
             raise IndexError(f"There is no episode {key} among {len(self)}.")
-        return Episode(self._view.read(operator.index(key)), self._view.schema, self._view.sources)
+        return Episode(self._view.read(operator.index(key)), self._view.schema, self._origin)
 
     def __iter__(self) -> Iterator[Episode]:
         return (self[position] for position in range(len(self)))
@@ -179,6 +179,10 @@ class Dataset:
         if unfit := [key for key in keys if key not in schema.fields]:
             raise UsageError(f"{unfit[0]} has one value an episode, so it cannot be the observation.")
         return transition_arrays(self._view, self._lengths(), keys, with_next)
+
+    @cached_property
+    def _origin(self) -> View:
+        return self._view.select(slice(0))
 
     def _like(self, view: View) -> "Dataset":
         return Dataset(view, self._opened_with, self._is_opaque)

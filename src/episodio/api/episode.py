@@ -19,7 +19,7 @@ from episodio.model.columns import Column
 from episodio.model.episode import EpisodeData, cut_segment, episode_task
 from episodio.model.errors import unknown_name
 from episodio.model.schema import Role, Schema, dtype_name
-from episodio.model.view import Source
+from episodio.model.view import View
 from episodio.transforms.time import keep_steps
 
 
@@ -31,9 +31,9 @@ class Episode(Mapping[str, np.ndarray]):
     or added, for which nothing else is read. As for any mapping, `len` counts the keys: the rows are `length`.
     """
 
-    def __init__(self, stored: EpisodeData, schema: Schema, sources: tuple[Source, ...] = ()) -> None:
-        """Internal: episodes come from a Dataset."""
-        self._stored, self._schema, self._sources = stored, schema, sources
+    def __init__(self, stored: EpisodeData, schema: Schema, origin: View | None = None) -> None:
+        """Internal: episodes come from a Dataset. `origin` is its view, without the episodes."""
+        self._stored, self._schema, self._origin = stored, schema, origin
         self._arrays: dict[str, np.ndarray] = {}
 
     @property
@@ -73,7 +73,7 @@ class Episode(Mapping[str, np.ndarray]):
 
     def __getitem__(self, key: Any) -> "np.ndarray | Episode":
         if isinstance(key, slice):
-            return Episode(_steps_of(self._stored, self._schema, key), self._schema, self._sources)
+            return Episode(_steps_of(self._stored, self._schema, key), self._schema, self._origin)
         name, *rows = key if isinstance(key, tuple) else (key,)
         if name not in self._stored.columns:
             raise KeyError(str(unknown_name("field", str(name), self._stored.columns)))
@@ -96,7 +96,7 @@ class Episode(Mapping[str, np.ndarray]):
     def __or__(self, changes: Mapping[str, Any]) -> "Episode":
         if not isinstance(changes, Mapping):
             return NotImplemented
-        return Episode(self._overlaid(self._stored, changes), self._schema, self._sources)
+        return Episode(self._overlaid(self._stored, changes), self._schema, self._origin)
 
     def _overlaid(self, base: EpisodeData, values: Any) -> EpisodeData:
         """An array that is handed back under its own key stays the stored column, whose bytes can be copied."""
@@ -110,7 +110,7 @@ class Episode(Mapping[str, np.ndarray]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         columns = {key: np.asarray(column) for key, column in self._stored.columns.items()}
-        return Episode, (replace(self._stored, columns=columns), self._schema, self._sources)
+        return Episode, (replace(self._stored, columns=columns), self._schema, self._origin)
 
     def _fields(self) -> list[tuple[str, str, Role | None]]:
         roles = {key: spec.role for key, spec in self._schema.fields.items()}

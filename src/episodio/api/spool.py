@@ -1,5 +1,6 @@
 """Episodes that can be had only once, kept on the disk so that the engine can read them as a dataset."""
 
+import json
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,6 +21,8 @@ from episodio.engine.destination import require_makeable
 from episodio.engine.staging import staging_path
 from episodio.model.columns import Column, Computed
 from episodio.model.episode import EpisodeData
+from episodio.model.inventory import Item
+from episodio.model.notes import Note
 from episodio.model.schema import Field, Schema, array_dtype
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.model.view import View
@@ -30,7 +33,7 @@ from episodio.storage.locks import locked_folder
 class Spool:
     """One compressed .npz an episode, whose members are numbered, since a key may be any text.
 
-    Video that can be copied lies beside it, as an .mp4 for each camera.
+    Video that can be copied lies beside it, as an .mp4 for each camera, and what its reader noted as a .json.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -46,6 +49,9 @@ class Spool:
         ]
         arrays += [np.asarray(episode.attributes[key]) for key in schema.attributes]
         write_npz(self._folder / f"{len(self._lengths)}.npz", {str(at): array for at, array in enumerate(arrays)})
+        if episode.notes or episode.left:
+            noted = {"notes": [inherited(note).to_json() for note in episode.notes], "left": episode.left}
+            (self._folder / f"{len(self._lengths)}.json").write_text(json.dumps(noted))
         self._lengths.append(len(episode))
         self._splits.append(episode.split)
         self._endings.append(episode.ending)
@@ -57,6 +63,13 @@ class Spool:
             count, start=np.arange(count), length=self._lengths, split=self._splits, ending=self._endings
         )
         return View.of(reader, replace(schema, format=reader.format, hints={}), table)
+
+
+def inherited(note: Note) -> Note:
+    """Under a code of its own: writers take back notes on what they fetch from a source, and a spool has none."""
+    if note.code in ("sound", "rotation"):  # These lie in the video that it copies.
+        return note
+    return Note(note.kind, f"source-{note.code}", note.field, note.template, **dict(note.data))
 
 
 class _Protected(list[Path]):
@@ -82,7 +95,11 @@ class _SpoolReader:
             key: file.array(str(at)).astype(array_dtype(spec.dtype))[()]
             for at, (key, spec) in enumerate(self.schema.attributes.items(), len(fields))
         }
-        return EpisodeData(columns, attributes)
+        if not (path := self.folder / f"{ref.start}.json").exists():
+            return EpisodeData(columns, attributes)
+        noted = json.loads(path.read_text())
+        left, notes = tuple(Item(*item) for item in noted["left"]), tuple(map(Note.from_json, noted["notes"]))
+        return EpisodeData(columns, attributes, left=left, notes=notes)
 
     def file_of(self, ref: EpisodeRef) -> Path:
         return self.path

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from os import PathLike as OsPathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ from episodio.api.convert import convert_sources
 from episodio.api.dataset import Dataset, watching_reads
 from episodio.api.episode import Episode
 from episodio.api.passing import can_pass
-from episodio.api.spool import Spool, spooling
+from episodio.api.spool import Spool, inherited, spooling
+from episodio.engine.inventory import is_of_an_episode, with_inventory
 from episodio.engine.result import Conversion
 from episodio.formats.registry import write_options, writer_for
 from episodio.model.episode import EpisodeData
 from episodio.model.errors import Code, DataError, UsageError, error_context, field_error
+from episodio.model.inventory import SideFile
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Schema, dtype_name
 from episodio.model.view import Source, View
@@ -110,11 +113,11 @@ class Intake:
             episode = complete_rows(self.schema, self._short, episode)
         arrays.require_steps(episode)
         if isinstance(item, Episode) and item._schema is not self._compared:
-            self._join(arrays.schema_of(episode, item._schema), item._sources)
+            self._join(arrays.schema_of(episode, item._schema), item._origin)
             self._compared = item._schema
         return episode if isinstance(item, Episode) else arrays.with_ending(episode, EpisodeData({}), self.schema)
 
-    def _join(self, other: Schema, sources: Sequence[Source]) -> None:
+    def _join(self, other: Schema, origin: View | None) -> None:
         """Leaves in the schema what holds for the episodes of another dataset too."""
         schema, problems = self.schema, list(differences(self.schema, other))
         if schema.fps and other.fps and not math.isclose(schema.fps, other.fps, rel_tol=1e-4):
@@ -126,10 +129,10 @@ class Intake:
             text = "only some episodes have a frame rate, and their {fps:g} is taken for all"
             self._note(Note(Kind.INVENTED, "fps", "", text, fps=schema.fps or other.fps))
         if problems:
-            origin = f"this one, from {sources[0].reader.path}" if sources else "this one"
+            which = f"this one, from {origin.sources[0].reader.path}" if origin is not None else "this one"
             lines = "".join(f"\n  {problem}" for problem in problems)
             raise DataError(
-                f"the earlier episodes differ from {origin}:{lines}\n"
+                f"the earlier episodes differ from {which}:{lines}\n"
                 "Join the datasets with merge(), which matches elements by name and takes resample=.",
                 code=Code.UNFIT,
             )
@@ -174,6 +177,29 @@ class Intake:
         return agreed
 
 
+class _Origins:
+    """The datasets that Episodes came from, with their losses and side files."""
+
+    def __init__(self, output: Path) -> None:
+        self.sources: dict[int, Source] = {}
+        self.notes: dict[Note, None] = {}
+        self.side_files: dict[SideFile, None] = {}
+        self._output, self._listed = output, set[tuple[Path, str]]()
+
+    def add(self, view: View) -> None:
+        if id(source := view.sources[0]) in self.sources:
+            return
+        self.sources |= {id(source): source for source in view.sources}
+        self.notes |= {inherited(note): None for note in view.notes if note.kind in (Kind.LOSS, Kind.INVENTED)}
+        if (dataset := (source.reader.path, source.reader.format)) not in self._listed:
+            self._listed.add(dataset)
+            view = with_inventory(replace(view, notes=()), self._output)
+            self.notes |= dict.fromkeys(view.notes)
+            for file in view.side_files:  # Any but a document may describe values or an order that have been changed.
+                holds = file.is_document and not is_of_an_episode(file)
+                self.side_files[file._replace(travels=file.travels and holds)] = None
+
+
 def _spooled(
     episodes: Iterable[Any],
     stated: Alignment | None,
@@ -183,25 +209,26 @@ def _spooled(
     options: Mapping[str, Any],
 ) -> Dataset:
     intake: Intake | None = None
-    origins: dict[int, Source] = {}
+    origins = _Origins(locate(path))
     checked = 0  # Of the datasets that were read.
     with watching_reads() as read:
         for number, item in enumerate(episodes):
             with error_context(episode=number):
                 intake = intake or Intake(item, stated, options)
                 spool.add(intake.take(item), intake.schema)
-            origins |= {id(source): source for source in item._sources} if isinstance(item, Episode) else {}
+            if isinstance(item, Episode) and item._origin is not None:
+                origins.add(item._origin)
             if len(read) > checked and not (stated or isinstance(item, Episode) or intake.has_final_observation):
                 _require_alignment(islice(read.values(), checked, None), intake.schema.alignment, number)
                 checked = len(read)
             if number == 0:
                 # What would stop the conversion is said now, before the iterable is used up.
                 trial = {name: value for name, value in options.items() if name not in _ABOUT_THE_WHOLE}
-                dataset = _dataset(spool, intake, origins.values(), read.values())
+                dataset = _dataset(spool, intake, origins, read.values())
                 convert_sources([dataset], path, format, trial | {"dry_run": True, "progress": False})
         if intake is None:
             raise DataError("there are no episodes to write: the iterable was empty, or had been used up.")
-        return _dataset(spool, intake, origins.values(), read.values())
+        return _dataset(spool, intake, origins, read.values())
 
 
 def _require_alignment(views: Iterable[View], expected: Alignment, number: int) -> None:
@@ -221,10 +248,12 @@ def _require_alignment(views: Iterable[View], expected: Alignment, number: int) 
             )
 
 
-def _dataset(spool: Spool, intake: Intake, origins: Iterable[Source], read: Iterable[View]) -> Dataset:
-    readers = {id(s.reader): s.reader for s in (*origins, *(source for view in read for source in view.sources))}
+def _dataset(spool: Spool, intake: Intake, origins: _Origins, read: Iterable[View]) -> Dataset:
+    sources = (*origins.sources.values(), *(source for view in read for source in view.sources))
+    readers = {id(source.reader): source.reader for source in sources}
     view = spool.view(intake.schema, (file for reader in readers.values() for file in reader.source_files()))
-    view = take_roles(view.with_notes(*intake.notes), {key: key for key in intake.new_keys})
+    view = replace(view, side_files=tuple(origins.side_files)).with_notes(*origins.notes, *intake.notes)
+    view = take_roles(view, {key: key for key in intake.new_keys})
     return Dataset(view, {}, is_opaque=True)
 
 

@@ -184,6 +184,16 @@ def test_sound_and_rotation_are_copied_or_named(tmp_path, convert, episode):
         assert "audio track" in losses and "rotation" in losses
 
 
+@pytest.mark.parametrize("episode", [0, 2])
+def test_sound_and_rotation_are_copied_or_named_from_an_iterable(tmp_path, episode):
+    add_streams(video := files.v2_video(source := save_v2(tmp_path / "a"), episode), sound=True, rotation=90)
+    episodio.write(iter(episodio.open(source)), output := tmp_path / "b", format="lerobot", lossless=True)
+    assert rotation_of(videos(output)[bool(episode)]) == 90
+    assert np.array_equal(read_sound(videos(output)[bool(episode)]), read_sound(video))
+    losses = str(episodio.write(iter(episodio.open(source)), tmp_path / "c", format="npz").losses)
+    assert "audio track" in losses and "rotation" in losses
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_whatever_is_planted_is_carried_or_named(tmp_path, convert, read, seed):
     random = np.random.default_rng(seed)
