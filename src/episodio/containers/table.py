@@ -38,6 +38,7 @@ class Table:
         self.path, self.names, self.lines = path, list(names), [line for line, _ in rows]
         self._columns = list(zip(*(cells for _, cells in rows), strict=True)) or [()] * len(names)
         self._separator = separator
+        self.empty_lines: list[int] = []  # Of the rows between those, all of whose cells are empty.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -59,6 +60,12 @@ class Table:
         """`problem` goes on from the cell's text."""
         where = Location(self.path, part=f"line {self.lines[row]}")
         return DataError(f"{self._cells(name)[row][:80]!r} in the column {name!r} {problem}", where)
+
+    def require_every_row(self, name: str) -> None:
+        """For a column whose rows count, so that none can be passed over."""
+        if self.empty_lines:
+            where = Location(self.path, part=f"line {self.empty_lines[0]}")
+            raise DataError(f"'' in the column {name!r} is empty. Fill it in.", where)
 
     def _cells(self, name: str) -> Sequence[str]:
         if (known := self.find(name)) is None:
@@ -168,7 +175,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         text = content.decode("utf-16" if is_wide else "utf-8-sig", "surrogateescape").rstrip("\x1a")
         stated = re.match(r'"?sep=(.)"?[\r\n]', text)  # Excel's.
         separator = stated[1] if stated else _separator(text)
-        rows = list(islice(_rows(text, separator, strict=True), bool(stated), None))
+        empty: list[int] = []
+        rows = list(islice(_rows(text, separator, strict=True, empty=empty), bool(stated), None))
     if not rows:
         raise DataError("the table is empty. Give it a header and rows.", path)
     start, header = _header(rows[:_SAMPLED_ROWS], expected)
@@ -184,21 +192,26 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
                 raise DataError(problem, Location(path, part=f"line {line}"))
             cells[:] = (cells + [""] * width)[:width]
     names = [name.encode(errors="surrogateescape").decode(errors="replace") for name in header[:width]]
-    return Table(path, [name or str(at) for at, name in enumerate(names)], body, separator)
+    table = Table(path, [name or str(at) for at, name in enumerate(names)], body, separator)
+    table.empty_lines = [line for line in empty if body and body[0][0] < line < body[-1][0]]
+    return table
 
 
-def _rows(text: str, separator: str, strict: bool = False) -> Iterator[Row]:
-    """Those that hold anything."""
+def _rows(text: str, separator: str, strict: bool = False, empty: list[int] | None = None) -> Iterator[Row]:
+    """Those that hold anything. `empty` gains the lines of those with only empty cells. A blank line is no row."""
     if separator == " ":
         rows = enumerate((line.removeprefix("#").split() for line in text.splitlines()), 1)
         yield from ((line, cells) for line, cells in rows if cells)
         return
-    reader, line = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True), 1
+    lines = io.StringIO(text, newline="").readlines()
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
     for cells in reader:
         if any(cells := [cell.strip() for cell in cells]):
             if strict and reader.line_num > line and text.count('"') % 2 and reader.line_num >= len(text.splitlines()):
                 raise DataError("a quote is never closed. Close it.", Location(part=f"line {line}"))
             yield line, cells
+        elif empty is not None and (len(cells) > 1 or lines[line - 1].strip()):
+            empty.append(line)
         line = reader.line_num + 1
 
 

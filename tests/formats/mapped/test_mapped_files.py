@@ -313,6 +313,26 @@ def test_whole_numbers_in_one_table_do_not_fix_the_type(raw):
     assert values(opened(raw, '[fields]\nx = { columns = "x" }'), "x") == [[0, 0], [0.5, 1]]
 
 
+@pytest.mark.parametrize("text", ["x,y\n1,2\n,\n3,4\n", "x\ty\n1\t2\n\t\n3\t4\n", 'x\n1\n""\n3\n'])
+def test_an_empty_row_does_not_move_the_later_ones_up(raw, text):
+    save_files(raw, {"a.csv": text})
+    with pytest.raises(DataError, match=r"a\.csv.*line 3.*field u.*column 'x' is empty"):
+        values(opened(raw, '[fields]\nu = { columns = "x" }'), "u")
+
+
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [
+        ("Log,\n,\nt,x\n,\n0,1\n\n  \n0.1,3\n,\n", ""),
+        ("t,x\n0,1\n,\n0.1,3\n", ', time = "t"'),
+        ("t,x\n0,1\n,\n0.1,3\n", ', time = { columns = "t" }'),
+    ],
+)
+def test_empty_rows_that_move_nothing_are_passed_over(raw, text, time):
+    save_files(raw, {"a.csv": text})
+    assert values(opened(raw, f'fps = 10\n[fields]\nu = {{ columns = "x"{time} }}'), "u") == [[1, 3]]
+
+
 def test_records_in_hdf5_and_lines_of_json(raw):
     save_hdf5(raw / "a.h5", {"log": np.array([(1, [2, 3]), (4, [5, 6])], [("t", "i4"), ("q", "f4", 2)])})
     save_files(raw, {"a.jsonl": '{"u": {"x": 1}}\n\n{"u": {"x": 2.5}}\n', "task.txt": "wave\n"})

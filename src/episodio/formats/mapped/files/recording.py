@@ -277,6 +277,14 @@ class Recording:
         has_names = is_vector and not all(map(str.isdecimal, keys))
         return replace(spec, dimensions=dimensions_named(keys, spec.shape)) if has_names else spec
 
+    def table(self, origin: Origin) -> Table | None:
+        """The one whose rows are the values' rows, if any."""
+        return None if origin.keys() & {"video", "files", "match", "item"} else self.store(origin).table
+
+    def require_every_row(self, origin: Origin) -> None:
+        if (table := self.table(origin)) is not None:
+            table.require_every_row(self.keys(self.store(origin), origin)[0][0])
+
     def _logged(self, table: Table, origin: Origin) -> Series:
         """Loggers leave a stream's cells empty in the rows of another."""
         store = self.store(origin)
