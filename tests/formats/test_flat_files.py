@@ -1,5 +1,8 @@
 """Episodes laid end to end, in HDF5 and in npz."""
 
+import errno
+
+import h5py
 import numpy as np
 import pytest
 from support.reading import arrays_of, view_of
@@ -247,3 +250,20 @@ def test_any_file_of_a_folder_warns_as_it_does_alone(tmp_path, cli, steps, evide
         assert f"e{odd}.npz" in line and doubt in line
     assert lengths(tmp_path / "out") == [60] * 8
     assert not any(episode.notes for episode in view_of(source, boundaries="files"))
+
+
+@pytest.mark.parametrize("key", ["observations", "next_observations"])
+def test_a_fault_of_the_disk_moves_no_boundary(tmp_path, monkeypatch, key):
+    arrays = flat() | {"next_observations": following(STEPS), "terminals": flag(lasts()[1::2])}
+    path, read, faults = save_hdf5(tmp_path / "data.hdf5", arrays), h5py.Dataset.__getitem__, [key]
+
+    def fail_once(dataset, *arguments, **options):
+        if dataset.name[1:] in faults:
+            raise OSError(errno.EIO, f"Input/output error in {faults.pop()}")
+        return read(dataset, *arguments, **options)
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", fail_once)
+    with pytest.raises(DataError, match=r"data.hdf5.*run the same command again") as fault:
+        view_of(path)
+    assert fault.value.is_transient
+    assert lengths(path) == STEPS

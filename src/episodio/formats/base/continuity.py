@@ -1,14 +1,13 @@
 """What the observations in a flat file show of where the environment was reset."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from episodio.formats.base.marks import Arrays, twins
-from episodio.model.errors import catch_data_error
+from episodio.model.errors import catch_damage, parsing
 from episodio.model.limits import require_within
 
 _BLOCK_BYTES = 16 << 20
@@ -41,7 +40,7 @@ def _batches(rows: np.ndarray) -> list[np.ndarray]:
 
 def _read(array: Any, start: int, stop: int) -> np.ndarray | None:
     """Damage is reported with the episodes that lie in it, unless the field is dropped."""
-    with catch_data_error(), suppress(OSError):
+    with catch_damage(), parsing():
         return np.asarray(array[start:stop]).reshape(stop - start, -1)
     return None
 
