@@ -83,3 +83,15 @@ def test_frames_that_were_changed_or_cut_elsewhere_are_not_taken_for_the_stored_
     written = {key.rpartition(".")[2]: value for key, value in episodio.open(tmp_path / "b")[0].items()}
     assert [frame_numbers(written[key]) for key in ("odd", "back", "copied")] == [[1, 2, 3], [7, 6, 5], [0, 1, 2]]
     assert frame_numbers(written["flipped"][:, ::-1]) == [0, 1, 2]
+
+
+def test_a_stepped_slice_lowers_the_frame_rate(video, tmp_path):
+    dataset = episodio.open(video)
+    for name, episodes in {"iterable": (e[1:][::2] for e in dataset), "map": dataset.map(lambda e: e[1::2])}.items():
+        episodio.write(episodes, tmp_path / name, format="lerobot", progress=False)
+        written = episodio.open(tmp_path / name)
+        assert (written.fps, frame_numbers(written[0][CAMERA])) == (10, [1, 3, 5, 7])
+    with pytest.raises(episodio.UsageError, match="episode 1 a frame rate of 10, and the first one 20"):
+        dataset.map(lambda e: e[:: e.number + 1])[1]
+    with pytest.raises(episodio.DataError, match="frame rate: 20 against 10"):
+        episodio.write((e[:: e.number + 1] for e in dataset), tmp_path / "mixed", format="npz")

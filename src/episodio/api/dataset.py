@@ -1,5 +1,6 @@
 """A dataset, as Python code sees it."""
 
+import math
 import operator
 import os
 import pickle
@@ -230,18 +231,19 @@ def mapped(view: View, function: Callable[[Episode], Any]) -> View:
         return view
     before, portable, first = view.schema, _Function(function), view.read(0)
     with error_context(view.locate(0)):
-        result = _apply(portable, before, (), first)
+        result, fps = _called(portable, before, first)
     untouched = [key for key, column in result.columns.items() if is_part_of(column, first.columns.get(key))]
-    after = arrays.schema_of(result, before, untouched)
+    after = replace(arrays.schema_of(result, before, untouched), fps=fps)
     notes = [Note(Kind.EDIT, "mapped", "", "each episode goes through the function given to map()")]
     left_out = Note(Kind.EDIT, "left-out", "", "left out by map()")
     notes += before.notes(left_out, before.fields.keys() - after.fields.keys())
     encoded = [key for key in untouched if after.fields[key].encoding]
-    view = view.then(Transform(after, partial(_apply, portable, before, encoded), notes, changes_length=True))
+    view = view.then(Transform(after, partial(_apply, portable, before, encoded, fps), notes, changes_length=True))
     return take_roles(view, {key: key for key, spec in after.fields.items() if key not in before.fields and spec.role})
 
 
-def _apply(function: _Function, schema: Schema, encoded: Sequence[str], stored: EpisodeData) -> EpisodeData:
+def _called(function: _Function, schema: Schema, stored: EpisodeData) -> tuple[EpisodeData, float | None]:
+    """What the function returns, and its frame rate."""
     episode = Episode(stored, schema)
     try:
         returned = function.call(episode)
@@ -256,12 +258,24 @@ def _apply(function: _Function, schema: Schema, encoded: Sequence[str], stored: 
         returned._stored if isinstance(returned, Episode) else episode._overlaid(replace(stored, columns={}), returned)
     )
     arrays.require_steps(result)
+    if result.split != stored.split:
+        raise UsageError("map() cannot move an episode to another split. Give split= to convert or write.")
+    return result, (returned._schema.fps if isinstance(returned, Episode) else None) or schema.fps
+
+
+def _apply(
+    function: _Function, schema: Schema, encoded: Sequence[str], fps: float | None, stored: EpisodeData
+) -> EpisodeData:
+    result, rate = _called(function, schema, stored)
+    if rate and fps and not math.isclose(rate, fps):
+        raise UsageError(
+            f"The function given to map() gives episode {stored.number} a frame rate of {rate:g}, and the first one "
+            f"{fps:g}. Slice every episode with the same step."
+        )
     for key in encoded:
         if key in result.columns and not is_part_of(result.columns[key], stored.columns[key]):
             raise UsageError(
                 f"The function given to map() changes {key} in some episodes but not in the first, so its stored "
                 f"bytes were to be copied. Return episode[{key!r}].copy() for those that it leaves as they are."
             )
-    if result.split != stored.split:
-        raise UsageError("map() cannot move an episode to another split. Give split= to convert or write.")
     return replace(result, number=stored.number)

@@ -73,7 +73,7 @@ class Episode(Mapping[str, np.ndarray]):
 
     def __getitem__(self, key: Any) -> "np.ndarray | Episode":
         if isinstance(key, slice):
-            return Episode(_steps_of(self._stored, self._schema, key), self._schema, self._origin)
+            return self._steps(key)
         name, *rows = key if isinstance(key, tuple) else (key,)
         if name not in self._stored.columns:
             raise KeyError(str(unknown_name("field", str(name), self._stored.columns)))
@@ -83,6 +83,21 @@ class Episode(Mapping[str, np.ndarray]):
         if name not in self._arrays:
             self._arrays[name] = _read_only(column)
         return self._arrays[name]
+
+    def _steps(self, steps: slice) -> "Episode":
+        """As --trim and --stride give them: with the observation after the last, where the alignment has one."""
+        episode, schema, extra = self._stored, self._schema, self._schema.alignment.extra_rows
+        chosen = range(max(0, len(episode) - extra))[steps]
+        if chosen.step < 0:
+            raise ValueError("An episode cannot run backwards. Reverse a field instead: episode[name][::-1].")
+        if not chosen:
+            episode = episode.with_columns({key: column[:0] for key, column in episode.columns.items()})
+            return Episode(episode, schema, self._origin)
+        episode = cut_segment(schema, chosen.start, chosen.stop + extra, episode)
+        if chosen.step > 1:
+            episode = keep_steps(schema, partial(np.arange, 0, step=chosen.step), episode)
+            schema = replace(schema, fps=schema.fps and schema.fps / chosen.step)
+        return Episode(episode, schema, self._origin)
 
     def __contains__(self, key: object) -> bool:
         return key in self._stored.columns
@@ -124,18 +139,6 @@ class Episode(Mapping[str, np.ndarray]):
 
     def _repr_html_(self) -> str:
         return html_table(self._title(), ("field", "array", "role"), self._fields())
-
-
-def _steps_of(episode: EpisodeData, schema: Schema, steps: slice) -> EpisodeData:
-    """As --trim and --stride give them: with the observation after the last, where the alignment has one."""
-    extra = schema.alignment.extra_rows
-    chosen = range(max(0, len(episode) - extra))[steps]
-    if chosen.step < 0:
-        raise ValueError("An episode cannot run backwards. Reverse a field instead: episode[name][::-1].")
-    if not chosen:
-        return episode.with_columns({key: column[:0] for key, column in episode.columns.items()})
-    episode = cut_segment(schema, chosen.start, chosen.stop + extra, episode)
-    return episode if chosen.step == 1 else keep_steps(schema, partial(np.arange, 0, step=chosen.step), episode)
 
 
 def _read_only(values: Any) -> Any:
