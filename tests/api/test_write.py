@@ -305,3 +305,30 @@ def test_a_loss_is_not_taken_back_by_a_writer_that_cannot_reach_the_source(tmp_p
     (tmp_path / "in/meta/subtasks.jsonl").write_text('{"subtask_index": 0, "subtask": "reach"}\n')
     (loss,) = episodio.write(iter(episodio.open(tmp_path / "in")), tmp_path / "out", format="lerobot").losses
     assert "meta/subtasks.jsonl" in loss
+
+
+def test_whole_numbers_beyond_int64_stay_whole(tmp_path):
+    ids = [[2**63 + 1, 1], [2**64 - 1, 0]]
+    episode = {"id": ids, "large": [2**60, 1e300], "unmasked": np.ma.array([1.0, 2.0], mask=[0, 0])}
+    episodio.write([episode], tmp_path / "out", format="npz")
+    found = episodio.open(tmp_path / "out")[0]
+    assert found["id"].dtype == np.uint64
+    assert {key: values.tolist() for key, values in found.items()} == episode | {"unmasked": [1, 2]}
+
+
+@pytest.mark.filterwarnings("ignore:.*converting a masked element")
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ([1700000000000000001, 0.5], "1700000000000000001"),
+        ([2**63 + 1, -1], "9223372036854775809"),
+        ([np.array([2**53 + 1]), np.array([0.5])], "9007199254740993"),
+        (np.array([np.int64(-(2**53) - 1), 0.5], object), "-9007199254740993"),
+        (np.ma.array([1.0, 999.0], mask=[0, 1]), "masked"),
+        (list(np.ma.array([[1.0], [999.0]], mask=[[0], [1]])), "masked"),
+        ([[1.0], [np.ma.masked]], "masked"),
+    ],
+)
+def test_values_that_an_array_would_change_are_refused(tmp_path, values, message):
+    with pytest.raises(DataError, match=f"^episode 0: field x: it holds {message}"):
+        episodio.write([{"x": values}], tmp_path / "out", format="npz")

@@ -1,7 +1,9 @@
 """From the dicts, lists and arrays that a user's code gives, to columns and a schema."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ from episodio.model.schema import (
 )
 
 _ATTRIBUTES, _METADATA, _STEPS = "attributes/", "episode_metadata/", "steps/"
+EXACT_IN_FLOAT64 = 2**53
 
 
 def flattened(given: Any) -> dict[str, Any]:
@@ -64,8 +67,12 @@ def _leaves(value: Any, prefix: str) -> Iterator[tuple[str, Any]]:
 def as_array(key: str, value: Any) -> np.ndarray:
     try:
         array = np.asarray(value)
+        _require_unmasked(value)
         if array.dtype.kind == "O":  # As a pandas column of vectors is.
             array = np.array(value := array.tolist())
+            _require_unmasked(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray):
+            array = _unrounded(array, value)
         if array.dtype.kind in "SU" and not isinstance(value, np.ndarray):
             array = np.array(value, object)  # NumPy would make text of any numbers among it.
         if array.dtype.kind not in "biufOSUT":
@@ -78,6 +85,34 @@ def as_array(key: str, value: Any) -> np.ndarray:
         raise DataError(f"field {key}: {error.problem}") from None
     except (TypeError, ValueError, RuntimeError) as error:
         raise field_error(key, f"is not an array with one shape at every step ({error}).") from None
+
+
+def _require_unmasked(value: Any) -> None:
+    """NumPy drops a mask, even from the rows of a list, and keeps whatever lay under it."""
+    level = [value]
+    while "numpy.ma" in sys.modules and level:
+        kinds = set(map(type, level))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds) and any(map(np.ma.is_masked, level)):
+            raise DataError("it holds masked values. Use .filled(), and give the mask as a field of its own.")
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return
+        level = list(chain.from_iterable(row for row in level if isinstance(row, (list, tuple))))
+
+
+def _unrounded(floats: np.ndarray, value: Any) -> np.ndarray:
+    """NumPy makes floats of whole numbers that stand among floats, or on both sides of 2**63."""
+    if not (np.isfinite(floats) & (np.abs(floats) >= EXACT_IN_FLOAT64)).any():
+        return floats
+    given = [np.asarray(item).item() for item in np.asarray(value, object).flat]
+    if all(isinstance(number, int) and number >= 0 for number in given):
+        return np.array(given, np.uint64).reshape(floats.shape)
+    for number in given:
+        if isinstance(number, int) and number != float(number):
+            raise DataError(
+                f"it holds {number}, which float64 would round, among numbers of another type. "
+                "Give an array of the type that you want, or put the whole numbers in a field of their own."
+            )
+    return floats
 
 
 def _encoded_frames(key: str, value: Any) -> EncodedFrames | None:

@@ -29,7 +29,7 @@ def remember_frames(pixels: np.ndarray, column: Any) -> None:
 
 def stored_frames(value: Any) -> LazyColumn | None:
     """The column from which these frames were decoded, if they are whole frames of one."""
-    if not isinstance(value, np.ndarray) or (column := _decoded_from.get(id(owner := value.base))) is None:
+    if type(value) is not np.ndarray or (column := _decoded_from.get(id(owner := value.base))) is None:
         return None
     assert isinstance(owner, np.ndarray)
     if owner.flags.writeable or not value.size:

@@ -38,7 +38,6 @@ from episodio.transforms.roles import take_roles
 
 # They say nothing of one episode alone.
 _ABOUT_THE_WHOLE = ("split", "seed", "skip_bad", "dedupe", "labels", "replace_task", "trim")
-_EXACT_IN_FLOAT64 = 2**53
 
 
 def write(
@@ -269,4 +268,6 @@ def _parsed(item: Any) -> tuple[EpisodeData, set[str]]:
 
 
 def _fits_float(values: np.ndarray) -> bool:
-    return values.dtype == np.int64 and bool(((values <= _EXACT_IN_FLOAT64) & (values >= -_EXACT_IN_FLOAT64)).all())
+    return values.dtype == np.int64 and bool(
+        ((values <= arrays.EXACT_IN_FLOAT64) & (values >= -arrays.EXACT_IN_FLOAT64)).all()
+    )
