@@ -110,3 +110,24 @@ def test_ordinary_mess(tmp_path):
         file.rename(file.with_suffix(".NPZ")).chmod(0o444)
     episodio.convert(f"{folder}/", tmp_path / "out")
     np.testing.assert_equal(arrays_of(tmp_path / "out")[1], make_dreamer_episode(1, 2, "terminated"))
+
+
+@pytest.mark.parametrize(
+    ("terminal", "zero", "is_lost"), [([4], [], True), ([], [4], True), ([2], [], True), ([4], [4], False)]
+)
+def test_an_append_loses_a_terminal_flag_that_the_discount_does_not_tell(tmp_path, terminal, zero, is_lost):
+    save_dreamer(big := tmp_path / "big", (3,), without=["is_terminal"])
+    (file,) = save_dreamer(tmp_path / "new", (4,), first=1)
+    resave(file, is_terminal=np.isin(range(5), terminal), discount=np.float32(~np.isin(range(5), zero)))
+    if is_lost:
+        with pytest.raises(DataError, match=r"(?s)episode 0.*--lossless.*loss: is_terminal"):
+            episodio.convert(file.parent, big, append=True, lossless=True)
+    losses = episodio.convert(file.parent, big, append=True, verify=True).losses
+    assert [loss.startswith("loss: is_terminal") for loss in losses] == [True] * is_lost
+
+
+def test_an_append_loses_no_flag_that_the_source_never_had(tmp_path):
+    save_dreamer(tmp_path / "big", (3,), without=["is_terminal"])
+    files = save_dreamer(tmp_path / "new", (4, 4), without=["is_terminal"], first=1)
+    resave(files[1], discount=np.float32([1, 1, 0, 1, 1]))
+    assert episodio.convert(tmp_path / "new", tmp_path / "big", append=True, lossless=True).losses == []

@@ -22,7 +22,7 @@ from episodio.model.manifest import Manifest
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef
-from episodio.model.view import View
+from episodio.model.view import Transform, View
 from episodio.options.io import ReadOptions
 from episodio.storage.cache import LruCache
 from episodio.storage.files import natural_key
@@ -136,7 +136,9 @@ class DreamerWriter(Writer):
         if "discount" in existing.schema.fields:
             view = defaults.ensure_discount(view, "discount")
         why = Note(Kind.INFO, "dropped", "", "the destination's files do without this flag")
-        view = fields.drop(view, [key for key in _FLAGS.values() if key not in existing.schema.fields], why)
+        view = fields.drop(view, [key for key in ("is_first", "is_last") if key not in existing.schema.fields], why)
+        if "is_terminal" not in existing.schema.fields:
+            view = _without_terminals(view, why)
         job = replace(job, schema=view.schema).following(view, existing)
         last = max(existing.table.columns["name"], key=natural_key)
         with suppress(ValueError):
@@ -159,6 +161,25 @@ class DreamerWriter(Writer):
             view = defaults.ensure_flag(view, role, key)
         view = adapt.name_by_role(view, {**_FLAGS, Role.REWARD: "reward", Role.DISCOUNT: "discount"})
         return view, _DreamerJob(view.schema, needs_split_folders(view))
+
+
+def _without_terminals(view: View, why: Note) -> View:
+    """As `fields.drop`, which would void an episode's note that the flag is lost."""
+    dropped = fields.drop(view, ["is_terminal"], why)
+    step = partial(_drop_terminals, view.schema.fields["is_terminal"].origin)
+    return replace(view.then(Transform(dropped.schema, step)), notes=dropped.notes)
+
+
+def _drop_terminals(origin: str, episode: EpisodeData) -> EpisodeData:
+    columns = dict(episode.columns)
+    flags = np.asarray(columns.pop("is_terminal"), bool)
+    discount = np.asarray(columns.get("discount", np.ones(len(flags))))
+    differs = flags != (discount == 0).all(axis=tuple(range(1, discount.ndim)))
+    if not origin:  # The flag was made from the ending, and says no more than that.
+        differs = differs[-1:] & (episode.ending in (Ending.TERMINATED, Ending.TRUNCATED))
+    text = "dropped: the destination's files do without this flag, and discount is not 0 exactly where it is set"
+    notes = [Note(Kind.LOSS, "dropped", origin or "is_terminal", text)] if differs.any() else []
+    return replace(episode, columns=columns).with_notes(*notes)
 
 
 @dataclass(frozen=True)
