@@ -325,6 +325,7 @@ def test_an_empty_row_does_not_move_the_later_ones_up(raw, text):
     [
         ("Log,\n,\nt,x\n,\n0,1\n\n  \n0.1,3\n,\n", ""),
         ("t,x\n0,1\n,\n0.1,3\n", ', time = "t"'),
+        ("t,x\n0,1\n,\n0.1,3\n", ' }\nlead = { columns = "x", time = "t"'),
         ("t,x\n0,1\n,\n0.1,3\n", ', time = { columns = "t" }'),
     ],
 )

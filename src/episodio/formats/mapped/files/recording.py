@@ -1,7 +1,7 @@
 """The values that a mapping's entries name, in one file, folder or group."""
 
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
 from difflib import get_close_matches
@@ -281,8 +281,9 @@ class Recording:
         """The one whose rows are the values' rows, if any."""
         return None if origin.keys() & {"video", "files", "match", "item"} else self.store(origin).table
 
-    def require_every_row(self, origin: Origin) -> None:
-        if (table := self.table(origin)) is not None:
+    def require_every_row(self, origin: Origin, timed: Collection[Table | None]) -> None:
+        """The rows of the `timed` tables go by their times."""
+        if (table := self.table(origin)) is not None and table not in timed:
             table.require_every_row(self.keys(self.store(origin), origin)[0][0])
 
     def _logged(self, table: Table, origin: Origin) -> Series:

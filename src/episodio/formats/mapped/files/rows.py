@@ -56,12 +56,13 @@ def line_up(
     stepped = {key: series for key, series in found.items() if series.column.shape and not is_placed(entries[key])}
     columns = {key: series.column for key, series in stepped.items()}
     columns |= {key: with_final_row(columns[key], role) for key, role in short.items() if len(columns.get(key, ()))}
-    for key in (key for key, series in stepped.items() if series.times is None):
+    timed = [recording.table(entries[key].own) for key, series in stepped.items() if series.times is not None]
+    for key in stepped:
         with error_context(field=key):
-            recording.require_every_row(entries[key].own)
+            recording.require_every_row(entries[key].own, timed)
     if "mask" in mapping.own:
         with error_context(part="mask"):
-            recording.require_every_row(mask := recording.beside({}, mapping.own["mask"]))
+            recording.require_every_row(mask := recording.beside({}, mapping.own["mask"]), timed)
             columns[_KEPT] = _flags(recording.node(mask).values())
         if short and len(columns[_KEPT]) + 1 == max(map(len, columns.values())):
             columns[_KEPT] = np.r_[columns[_KEPT], True]
