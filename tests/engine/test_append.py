@@ -80,6 +80,44 @@ def test_equal_numbers_with_other_pictures_are_no_repeat(cli, tmp_path, format):
     assert len(episodio.open(tmp_path / "big")) == 2
 
 
+@pytest.mark.parametrize("codec", ["av1", "h264"])
+def test_a_small_object_elsewhere_or_in_another_colour_is_no_repeat(cli, tmp_path, codec):
+    cubes = [(41, (200, 30, 30)), (250, (200, 30, 30)), (41, (30, 130, 30))]
+    for number, (left, colour) in enumerate(cubes):
+        frames = np.full((4, 240, 320, 3), 128, np.uint8)
+        frames[:, :64, :64] = np.random.default_rng(0).integers(0, 256, (4, 64, 64, 3))
+        frames[:, 101:111, left : left + 10] = colour
+        source = save_episodes(tmp_path / str(number), [{"action": coded(3, 0, range(4), 2), "image": frames}])
+        flags = ["--append", "--to", "lerobot", "--fps", 10, "--video-codec", codec]
+        assert "already" not in cli("convert", source, "-o", tmp_path / "big", *flags).err
+    (tmp_path / "big/episodio.json").unlink()
+    assert "already" in cli("convert", source, "-o", tmp_path / "big", *flags).err
+    assert len(episodio.open(tmp_path / "big")) == 3
+
+
+@pytest.mark.parametrize("format", ["lerobot", "npz"])
+def test_another_value_or_ending_is_no_repeat(cli, tmp_path, format):
+    source, big = recording(tmp_path / "a", [0]), tmp_path / "big"
+    for number, row in enumerate(["yes,terminated", "no,terminated", "no,truncated"]):
+        (tmp_path / "labels.csv").write_text(f"episode,success,ending,score\n0,{row},0.1\n")
+        flags = ["--labels", tmp_path / "labels.csv", "--to", format, "--fps", 10]
+        cli("convert", source, "-o", tmp_path / str(number), *flags)
+        assert "already" not in cli("convert", tmp_path / str(number), "-o", big, "--append").err
+    assert "already" in cli("convert", tmp_path / "1", "-o", big, "--append").err
+    found = [(episode.attributes["success"], episode.ending) for episode in episodio.open(big)]
+    assert found == [(True, "terminated"), (False, "terminated"), (False, "truncated")]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("ending", ["terminated", "truncated"])
+def test_an_ending_that_only_the_manifest_held_makes_no_new_episode(cli, tmp_path, format, ending):
+    (tmp_path / "labels.csv").write_text(f"episode,ending\n0,{ending}\n")
+    command = ["convert", recording(tmp_path / "a", [0]), "-o", tmp_path / "big", "--to", format, "--fps", 10]
+    cli(*command, "--labels", tmp_path / "labels.csv")
+    (tmp_path / "big/episodio.json").unlink()
+    assert "already" in cli(*command, "--labels", tmp_path / "labels.csv", "--append").err
+
+
 @pytest.mark.parametrize("format", ["rlds", "npz", "dreamer"])
 def test_each_episode_joins_its_split(cli, tmp_path, format):
     big = tmp_path / "big"
