@@ -121,6 +121,14 @@ def test_scores_are_never_left_stale(tmp_path, convert):
     assert "scores/progress.parquet: this score is not carried over" in losses and not list(output.glob("scores/*"))
 
 
+def test_a_score_over_a_limit_is_not_taken_for_stale(tmp_path, convert, monkeypatch):
+    source = scored(tmp_path / "a")
+    pq.write_table(pa.table({"index": [0], "value": ["x" * 50_000]}), source / "scores/progress.parquet")
+    monkeypatch.setenv("EPISODIO_MAX_ARRAY", "20000")
+    with pytest.raises(DataError, match="--limit array="):
+        convert(source)
+
+
 def test_subtask_tables_are_copied_or_merged(tmp_path, convert):
     sources, table = [save_v3(tmp_path / name, (2,)) for name in "ab"], "meta/subtasks.parquet"
     for source, texts in zip(sources, (["reach", "grasp"], ["lift", "reach"]), strict=True):

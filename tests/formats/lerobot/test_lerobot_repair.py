@@ -383,3 +383,21 @@ def test_what_it_refuses(tmp_path):
     v3_video(root).write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(DataError, match="git lfs pull"):
         episodio.repair(root, tmp_path / "b")
+
+
+LONG = (4, 120, 4)
+WHOLE = {
+    "v2": lambda root: save_v2(root, LONG),
+    "v3": lambda root: save_v3(root, LONG, data_files=[0, 1, 2], video_files={CAMERA: [0, 1, 2]}),
+    "killed": lambda root: killed(root, LONG),
+}
+
+
+@pytest.mark.parametrize("limit", [("steps", 20), ("array", 2000)], ids=str)
+@pytest.mark.parametrize("kind", WHOLE)
+def test_an_episode_over_a_limit_is_not_given_up(tmp_path, monkeypatch, kind, limit):
+    source = WHOLE[kind](tmp_path / "source")
+    monkeypatch.setenv(f"EPISODIO_MAX_{limit[0].upper()}", str(limit[1]))
+    with pytest.raises(DataError, match=f"raise the limit with --limit {limit[0]}=") as raised:
+        episodio.repair(source, tmp_path / "repaired", progress=False)
+    assert raised.value.file and not raised.value.is_damage

@@ -25,7 +25,7 @@ from episodio.formats.lerobot.columns import ImageFiles, TableColumn, task_texts
 from episodio.formats.lerobot.video import only_with_packets
 from episodio.model.columns import Column, Computed, Deferred, objects
 from episodio.model.episode import Ending, EpisodeData, ending_from_flags
-from episodio.model.errors import DataError, Location, catch_data_error, listing, parsing
+from episodio.model.errors import DataError, Location, catch_damage, catch_data_error, listing, parsing
 from episodio.model.inventory import Item, items, unclaimed
 from episodio.model.limits import require_within
 from episodio.model.manifest import Manifest
@@ -286,7 +286,7 @@ class BaseReader(Reader):
     def _score_fields(self, indexes: np.ndarray, lengths: np.ndarray, notes: list[Note]) -> dict[str, Field]:
         fields = {}
         for file in scores.score_files(self.path):
-            with catch_data_error() as damage:
+            with catch_damage() as damage:
                 spec = scores.score_field(self.path, file, indexes, lengths)
                 fields[spec.label] = spec
             if damage.error:

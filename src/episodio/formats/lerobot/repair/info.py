@@ -11,7 +11,7 @@ from episodio.containers.arrow import element_dtype, to_numpy
 from episodio.containers.parquet import ParquetRows
 from episodio.formats.lerobot import layout
 from episodio.formats.lerobot.features import AXES
-from episodio.model.errors import DataError, UsageError, catch_data_error, parsing, parsing_metadata
+from episodio.model.errors import DataError, UsageError, catch_damage, parsing, parsing_metadata
 from episodio.model.notes import Kind, Note
 from episodio.storage.files import files_under, read_json
 
@@ -28,7 +28,7 @@ def is_v2(root: Path) -> bool | None:
 
 def recovered_info(root: Path, major: str, like: Path | None) -> tuple[dict[str, Any], list[Note]]:
     """The dataset's own if that can be read, else that of the dataset `like`, else what the files show."""
-    with catch_data_error() as damage, parsing_metadata(root / layout.INFO):
+    with catch_damage() as damage, parsing_metadata(root / layout.INFO):
         stored = read_json(root / layout.INFO)
         is_described = stored["fps"] and stored["features"]
     if not damage.error and is_described:
@@ -48,7 +48,7 @@ def recovered_info(root: Path, major: str, like: Path | None) -> tuple[dict[str,
 
 def _from_files(root: Path, major: str) -> dict[str, Any]:
     for file in files_under(root / "data", ".parquet"):
-        with catch_data_error(), parsing_metadata(file):
+        with catch_damage(), parsing_metadata(file):
             rows = ParquetRows(file)
             features = _cameras(root) | {name: _feature(rows, name) for name in rows.names}
             return {"codebase_version": "v2.1" if major == "v2." else "v3.0", "fps": _fps(rows), "features": features}
@@ -74,7 +74,7 @@ def _cameras(root: Path) -> dict[str, Any]:
     for file in files_under(root / "videos", ".mp4"):
         keys = [part for part in file.relative_to(root / "videos").parts[:-1] if not re.fullmatch(r"chunk-\d+", part)]
         if len(keys) == 1 and not cameras.setdefault(keys[0], {"dtype": "video"}).get("shape"):
-            with catch_data_error(), parsing(file):
+            with catch_damage(), parsing(file):
                 stream = probe(file)
                 cameras[keys[0]] |= {"shape": [stream.height, stream.width, 3], "names": AXES}
     return cameras

@@ -29,7 +29,7 @@ from episodio.model.errors import (
     DataError,
     UsageError,
     as_ranges,
-    catch_data_error,
+    catch_damage,
     counted,
     listing,
     parsing,
@@ -152,7 +152,7 @@ class RepairReader(BaseReader):
         return count if isinstance(count, int) else None
 
     def _in_order(self, run: Run, survey: Survey) -> bool:
-        with catch_data_error() as damage, parsing(run.file):
+        with catch_damage() as damage, parsing(run.file):
             list(bookkeeping.row_faults(self.data_file(run.file), ref_of(run)))
         survey.lost += [(run.number, reason(damage.error))] if damage.error else []
         return damage.error is None
@@ -221,7 +221,7 @@ class RepairReader(BaseReader):
         return Listing(EpisodeTable.of_refs(refs), extras, survey.extra_types)
 
     def _recover_tasks(self, survey: Survey, saved: Iterable[Run]) -> Tasks:
-        with catch_data_error() as damage:
+        with catch_damage() as damage:
             tasks = super().list_tasks()  # type: ignore[safe-super]
         if damage.error:
             tasks = Tasks(self.readable_tasks(), ["the list of tasks is missing or unreadable"])
@@ -247,7 +247,7 @@ class RepairReader(BaseReader):
     def _require_alike(self, runs: Sequence[Run], like: Path) -> None:
         """Columns of one type could be mistaken for each other. The dataset's own statistics would show it."""
         statistics: Mapping[str, Any] = {}
-        with catch_data_error():
+        with catch_damage():
             statistics = self.stored_statistics()
         for run in [run for run in runs if run.file in self._footers][:1]:
             rows = self.data_file(run.file)

@@ -13,7 +13,7 @@ from episodio.containers.arrow import to_numpy
 from episodio.containers.parquet import ParquetRows
 from episodio.containers.parquet_footer import Group, Leaf
 from episodio.formats.lerobot.features import declared_shape
-from episodio.model.errors import DataError, catch_data_error, parsing, parsing_metadata
+from episodio.model.errors import DataError, catch_damage, parsing, parsing_metadata
 
 _PLACES = ("length", "data/chunk_index", "data/file_index", "dataset_from_index", "dataset_to_index")
 
@@ -72,7 +72,7 @@ def data_footer(path: Path, features: Mapping[str, Any]) -> tuple[bytes | None, 
 
 def _has_episodes(rows: ParquetRows, group: int, is_cut: bool) -> bool:
     """This also shows that the columns are the declared ones. The recorder gives each episode a group."""
-    with catch_data_error(), parsing(rows.path):
+    with catch_damage(), parsing(rows.path):
         numbers = _counters(rows, group)
         owners, frames, steps = numbers["episode_index"], numbers["frame_index"], np.arange(len(numbers["index"]))
         firsts = np.maximum.accumulate(np.where(np.r_[True, owners[1:] != owners[:-1]], steps, 0))
@@ -82,7 +82,7 @@ def _has_episodes(rows: ParquetRows, group: int, is_cut: bool) -> bool:
 
 
 def _decodes(rows: ParquetRows, group: int) -> bool:
-    with catch_data_error() as damage, parsing(rows.path):
+    with catch_damage() as damage, parsing(rows.path):
         rows.table(rows.names, group)
     return damage.error is None
 
@@ -133,7 +133,7 @@ def listed_without_footer(path: Path, cameras: Sequence[str]) -> Iterator[dict[s
     while at + len(columns) <= len(chunks):
         group, entries = Group(pages.values_in(chunks[at]), chunks[at : at + len(columns)]), []
         if all(pages.values_in(chunk) == group.rows > 0 for chunk in group.chunks[2:]):
-            with catch_data_error(), parsing(path):
+            with catch_damage(), parsing(path):
                 rows = ParquetRows(path, footer=pages.footer(pa.schema(columns), [group]))
                 entries = rows.table(rows.names).to_pylist()
         if entries and all(map(_is_entry, entries)):
@@ -154,7 +154,7 @@ def tasks_without_footer(path: Path) -> dict[int, str]:
     import pyarrow as pa
 
     schema = pa.schema({"task_index": pa.int64(), "task": pa.string()})
-    with catch_data_error(), parsing(path):
+    with catch_damage(), parsing(path):
         if groups := list(pages.row_groups(pages.read_pages(path), [Leaf(1)] * 2)):
             table = ParquetRows(path, footer=pages.footer(schema, groups)).table(schema.names)
             if table["task_index"].to_pylist() == list(range(len(table))) and not table["task"].null_count:

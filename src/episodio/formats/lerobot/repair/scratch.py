@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from episodio.codecs.video.track import whole
-from episodio.model.errors import catch_data_error, parsing
+from episodio.model.errors import catch_damage, parsing
 from episodio.storage.files import entries, files_under, open_file, relative_name
 
 _PICTURE = re.compile(r"images/(?P<key>[^/]+)/episode[-_](?P<episode>\d+)/frame[-_](?P<frame>\d+)\.(png|tiff)")
@@ -38,7 +38,7 @@ class Scratch:
     def clip(self, key: str, number: int | None, length: int) -> Footage | None:
         fitting = []
         for name in self._clips.get((key, number), ()):
-            with catch_data_error(), parsing(name):
+            with catch_damage(), parsing(name):
                 whole(self._root / name, length).require_present()
                 fitting.append(name)
         return Footage(fitting[0]) if len(fitting) == 1 else None

@@ -14,7 +14,7 @@ from episodio.formats.lerobot.repair.reader import RepairReader, Survey, reason,
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Footage, Scratch
 from episodio.formats.lerobot.v2_reader import LeRobotV2Reader
-from episodio.model.errors import DataError, catch_data_error, parsing
+from episodio.model.errors import DataError, catch_damage, parsing
 from episodio.model.table import EpisodeTable
 from episodio.storage.files import inside, open_file, relative_name
 
@@ -29,7 +29,7 @@ class V2RepairReader(RepairReader, LeRobotV2Reader):
         )
         lengths, first_row = {line["episode_index"]: line.get("length") for line in lines}, 0
         for number, name in sorted(self._data_files()):
-            with catch_data_error() as damage, parsing(name):
+            with catch_damage() as damage, parsing(name):
                 run = Run(number, name, 0, len(self.data_file(name)), first_row)
                 if not run.length:
                     raise DataError("it has no rows.")
@@ -53,7 +53,7 @@ class V2RepairReader(RepairReader, LeRobotV2Reader):
 
     def _video(self, key: str, run: Run) -> Footage | str:
         name = self._name("video_path", layout.V2_VIDEO_PATH, run.number, key)
-        with catch_data_error() as damage, parsing(name):
+        with catch_damage() as damage, parsing(name):
             whole(inside(self.path, name), run.length).require_present()
         return reason(damage.error) if damage.error else Footage(name)
 
@@ -72,7 +72,7 @@ class V2RepairReader(RepairReader, LeRobotV2Reader):
                     survey.lose("unread-list", f"line {number} of {name} cannot be read")
 
     def readable_tasks(self) -> dict[int, str]:
-        with catch_data_error():
+        with catch_damage():
             lines = self._lines(layout.TASK_LINES, "task_index")
             return numbered_tasks((line["task_index"], line["task"]) for line in lines if "task" in line)
         return {}

@@ -18,7 +18,7 @@ from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Scratch
 from episodio.formats.lerobot.repair.videos import Camera
 from episodio.formats.lerobot.v3_reader import LeRobotReader, Period
-from episodio.model.errors import catch_data_error, counted, parsing, parsing_metadata
+from episodio.model.errors import catch_damage, counted, parsing, parsing_metadata
 from episodio.model.notes import Note
 from episodio.model.table import EpisodeRef, EpisodeTable
 from episodio.storage.files import relative_name
@@ -70,7 +70,7 @@ class V3RepairReader(RepairReader, LeRobotReader):
                     survey.repaired(f"meta/episodes puts frames of {key} elsewhere than the videos have them")
 
     def _frame_at(self, period: Period) -> int | None:
-        with catch_data_error(), parsing(period.file):
+        with catch_damage(), parsing(period.file):
             return int(np.searchsorted(self.track(period.file).times, period.start - 0.5 / self.info["fps"]))
         return None
 
@@ -85,7 +85,7 @@ class V3RepairReader(RepairReader, LeRobotReader):
                 survey.lose("unread-bytes", f"no whole episode can be read from {where}")
             if not footer:
                 return []
-        with catch_data_error() as damage, parsing(name):
+        with catch_damage() as damage, parsing(name):
             return list(stored.runs_in(name, self.data_file(name)))
         survey.lose("unread-bytes", f"{name}: {damage.error and reason(damage.error)}")
         return []
@@ -101,7 +101,7 @@ class V3RepairReader(RepairReader, LeRobotReader):
                 survey.listed[number] = Entry(number, layout.listed_tasks(entry["tasks"]), periods)
                 lengths[number] = entry["length"]
         reader, table = _WholeLists(self, cut), EpisodeTable.of(0)
-        with catch_data_error() as damage:
+        with catch_damage() as damage:
             table, extras, survey.extra_types, faults, left = reader.list_episodes()
             survey.take_list(table, extras)
             survey.repaired(*faults)
@@ -110,7 +110,7 @@ class V3RepairReader(RepairReader, LeRobotReader):
             survey.lose("unread-list", f"nothing is taken from meta/episodes: {reason(damage.error)}")
         for ref in (ref for ref in table if ref.detail.episode_index in survey.listed):
             lengths[ref.detail.episode_index] = ref.length
-            with catch_data_error(), parsing(ref.file):
+            with catch_damage(), parsing(ref.file):
                 _, found, notes = reader.find_rows(ref)
                 agreed += [found] * (ref.length > 0)
                 survey.notes += notes
@@ -167,6 +167,6 @@ class V3RepairReader(RepairReader, LeRobotReader):
 
 
 def _has_footer(path: Path) -> bool:
-    with catch_data_error() as damage, parsing(path):
+    with catch_damage() as damage, parsing(path):
         ParquetRows(path)
     return damage.error is None

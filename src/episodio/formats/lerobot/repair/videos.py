@@ -16,7 +16,7 @@ from episodio.codecs.video.track import Span, Track
 from episodio.formats.lerobot.repair.rows import Run
 from episodio.formats.lerobot.repair.scratch import Footage
 from episodio.formats.lerobot.v3_reader import Period
-from episodio.model.errors import catch_data_error, counted, listing, parsing
+from episodio.model.errors import catch_damage, counted, listing, parsing
 
 _CUT = (
     "{file} is cut short; if the recorder was killed while it copied that file, the whole video is still in the "
@@ -62,7 +62,7 @@ class Camera:
         return {run: self._footage(run, placed[run]) if run in placed else problems.get(run) or unknown for run in runs}
 
     def _track(self, file: str) -> Track | None:
-        with catch_data_error(), parsing(file):
+        with catch_damage(), parsing(file):
             return self.open_track(file) if file in self.files else None
         return None
 
@@ -72,7 +72,7 @@ class Camera:
     def _footage(self, run: Run, frames: Frames) -> Footage | str:
         if frames.stop - frames.start != run.length:
             return f"it has {counted(frames.stop - frames.start, 'frame')} for {counted(run.length, 'row')}"
-        with catch_data_error() as damage:
+        with catch_damage() as damage:
             Span(self.open_track(frames.file), frames.start, frames.stop).require_present()
         return _CUT.format(file=frames.file) if damage.error else Footage(frames.file, frames.start)
 
