@@ -267,3 +267,39 @@ def test_a_fault_of_the_disk_moves_no_boundary(tmp_path, monkeypatch, key):
         view_of(path)
     assert fault.value.is_transient
     assert lengths(path) == STEPS
+
+
+@pytest.mark.parametrize(
+    ("key", "shape", "steps", "kind"),
+    [
+        ("goal_xyz", (3,), [30, 12, 30], "warning"),
+        ("camera_matrix", (3, 3), [30, 12, 30], "warning"),
+        ("obs_mean", (5,), [12] * 5, "warning"),
+        ("goal_xyz", (3, 2), [30, 12, 30], "note"),
+        ("returns", (3,), [30, 12, 30], "note"),
+        ("episode_goal", (3,), [30, 12, 30], "note"),
+        ("friction", (9,), [12] * 9, "note"),
+    ],
+)
+def test_an_array_that_is_dealt_out_to_the_episodes_is_named(save, key, shape, steps, kind):
+    view = view_of(save(flat(steps) | EVIDENCE["dones"](steps) | {key: np.ones(shape)}))
+    assert [(note.kind, note.code) for note in view.notes if note.field == key] == [(kind, "per-episode")]
+    assert view.schema.attributes[key].shape == shape[1:]
+
+
+def test_files_of_other_counts_show_that_an_array_is_of_the_episodes(tmp_path):
+    for number, steps in enumerate([[30, 12, 30], [20, 20]]):
+        np.savez(tmp_path / f"{number}.npz", **flat(steps), **EVIDENCE["dones"](steps), mass=np.ones(len(steps)))
+    assert not warnings(tmp_path)
+
+
+def test_a_list_that_fits_only_the_first_file_does_not_vanish(tmp_path):
+    (source := tmp_path / "runs").mkdir()
+    np.savez(source / "a.npz", **flat([30, 40]), lengths=[30, 40])
+    np.savez(source / "b.npz", **flat([90]), lengths=[30, 40])
+    with pytest.raises(DataError, match=r"(?s)b.npz.*--lossless.*loss: lengths"):
+        episodio.convert(source, tmp_path / "out", lossless=True)
+    result = episodio.convert(source, tmp_path / "out")
+    assert "b.npz: episodes seem to run together: lengths does not fit the 90 rows" in result.plan
+    assert [loss.split(": ")[1] for loss in result.losses] == ["lengths"]
+    assert episodio.convert(source, tmp_path / "dropped", lossless=True, drop="lengths").losses == []

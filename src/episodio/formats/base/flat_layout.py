@@ -1,5 +1,6 @@
 """Which rows of each array in a flat file are an episode's."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,13 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from episodio.containers.blocks import BlockedArray
-from episodio.formats.base.marks import Arrays
+from episodio.formats.base.marks import Arrays, sign_of
 from episodio.model.columns import Column, column_or_error, held_row
 from episodio.model.errors import DataError
-from episodio.model.notes import Note
+from episodio.model.notes import Kind, Note
 from episodio.model.schema import Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeRef
 from episodio.transforms.alignment import REPEATED, final_observation_notes, with_final_row
+
+_OF_EPISODES = re.compile(
+    r"(?<![a-z])(episode|ep|traj|trajectory|rollout|demo|return|reward|score|success|seed|task|instruction|id|len|length)"
+    r"(e?s)?(?![a-z])"
+)
+_SHORT_VECTOR = 4  # A position, a colour or a quaternion.
 
 
 def row_counter(fields: Mapping[str, Field], arrays: Arrays) -> str:
@@ -57,6 +64,21 @@ class FlatLayout(NamedTuple):
         lacking = schema.fields if self.finals < self.episodes else short
         held = [key for key in lacking if schema.role_of(key) is Role.OBSERVATION or key not in short]
         return [*final_observation_notes(schema, short), *map(REPEATED.about, held)]
+
+    def dealt_notes(self, schema: Schema, arrays: Arrays, is_proven: bool = False) -> list[Note]:
+        """An array of the whole file may have a row for each episode by chance. `is_proven`: it is no chance."""
+        count, notes = self.episodes, []
+        is_usual = count <= _SHORT_VECTOR or any(spec.shape == (count,) for spec in schema.fields.values())
+        for key, spec in schema.attributes.items():
+            if key not in arrays or arrays[key].shape != (count, *spec.shape):
+                continue
+            is_named = spec.role or sign_of(key) or _OF_EPISODES.search(key.lower())
+            kind, text = Kind.INFO, "has as many rows as there are episodes ({count}), so each gets one"
+            if is_usual and spec.shape in ((), (count,)) and not (is_named or is_proven):
+                kind = Kind.WARNING
+                text += ". If it describes the whole file, save it with a first axis of 1, or --drop it"
+            notes.append(Note(kind, "per-episode", key, text, count=count))
+        return notes
 
     def column(self, key: str, array: BlockedArray, role: Role | None, ref: EpisodeRef, position: int) -> Column:
         """`position`: the episode's in its file. An array of the wrong length fails only when it is read."""

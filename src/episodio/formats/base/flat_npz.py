@@ -13,12 +13,13 @@ from episodio.containers.npz import NpzFile
 from episodio.formats.base.boundaries import Boundaries, by_evidence, by_rule, endings
 from episodio.formats.base.continuity import find_breaks, may_leap
 from episodio.formats.base.flat_layout import FlatLayout, episode_value, row_counter
-from episodio.formats.base.marks import Arrays, Mark, Sign, find_marks, flat_fields, sign_of, twins
+from episodio.formats.base.marks import Arrays, Mark, Sign, find_marks, flat_fields, misfit, sign_of, twins
 from episodio.formats.base.npz_folder import NpzReader
 from episodio.formats.base.reader import stored_reader
 from episodio.model.columns import column_or_error, objects
 from episodio.model.episode import Ending, EpisodeData
 from episodio.model.errors import DataError, catch_data_error, listing, parsing
+from episodio.model.inventory import items
 from episodio.model.limits import require_within
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field, Role, Schema, array_dtype, conventional_role, dtype_name, infer_field
@@ -68,6 +69,7 @@ class _Cut(NamedTuple):
     lists: frozenset[str]  # Lengths and offsets, which the episodes themselves now tell.
     endings: np.ndarray
     notes: list[Note]
+    unused: frozenset[str]  # The arrays that mark nothing.
 
 
 def split_files(view: View, rule: str) -> View:
@@ -117,7 +119,7 @@ def _split(view: View, rule: str) -> View:
         if isinstance(found, DataError):
             tables.append(EpisodeTable.of(1, file=ref.file, split=ref.split, name=ref.name, problem=found))
             continue
-        count = len(found.found.ends)
+        count, unfit = len(found.found.ends), tuple(sorted(first.lists & found.unused))
         tables.append(
             EpisodeTable.of(
                 count,
@@ -126,10 +128,15 @@ def _split(view: View, rule: str) -> View:
                 split=ref.split,
                 name=[f"{ref.name}_{position}" for position in range(count)] if count > 1 else ref.name,
                 ending=found.endings,
-                detail=[(found.layout, position) for position in range(count)],
+                detail=[(found.layout, position, unfit) for position in range(count)],
             )
         )
         notes += [note for note in found.notes if found is first or note.needs_attention]
+        doubts = [misfit(key, found.layout.rows) for key in unfit] if rule == "auto" else []
+        notes += [note for note in found.found.notes(whole.file_of(ref), doubts) if note.needs_attention]
+        if found is first and first.schema.attributes:
+            is_proven = len({cut.layout.episodes for cut in valid}) > 1
+            notes += first.layout.dealt_notes(first.schema, _members(whole.file_of(ref)), is_proven)
     reader = type(whole)(whole.path, first.schema, first.lists)
     table = EpisodeTable.chain(tables).renumbered()
     return View.of(reader, first.schema, table, [*dict.fromkeys(notes), *view.notes])
@@ -173,9 +180,8 @@ def _cut(path: Path, rule: str, is_needed: bool) -> _Cut | None:
         ended = objects([Ending.UNKNOWN] * len(ended))
         text = "is read as where episodes end, and not as terminations: with no rewards, it may mark final observations"
         notes.append(Note(Kind.WARNING, "terminals-as-ends", "terminals", text + ", as in OGBench"))
-    return _Cut(
-        found, layout, schema, lists, ended, [*found.notes(path, doubts), *layout.notes(schema, arrays), *notes]
-    )
+    notes = [*found.notes(path, doubts), *layout.notes(schema, arrays), *notes]
+    return _Cut(found, layout, schema, lists, ended, notes, frozenset(arrays) - {mark.key for mark in marks})
 
 
 def _schema(members: dict[str, _Member], found: dict[str, Field], layout: FlatLayout, lists: frozenset[str]) -> Schema:
@@ -233,7 +239,7 @@ class SplitNpzReader(NpzReader):
                 return episode
             examine = partial(_examine, self.file_of(ref), episode, _observed(self.schema.fields))
             return episode.with_notes(*self._examined.get(ref.file, examine))
-        path, (layout, position) = self.file_of(ref), ref.detail
+        path, (layout, position, unfit) = self.file_of(ref), ref.detail
         members = self._open.get(
             path, lambda: _LOADED.get((path.absolute(), file_state(path)), partial(_members, path))
         )
@@ -246,4 +252,4 @@ class SplitNpzReader(NpzReader):
                 attributes[key] = column_or_error(key, member.__getitem__, ())
             elif key not in self._lists:
                 columns[key] = layout.column(key, member.blocked, self.schema.role_of(key), ref, position)
-        return EpisodeData(columns, attributes)
+        return EpisodeData(columns, attributes, left=tuple(items("node", unfit)))

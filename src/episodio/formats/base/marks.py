@@ -103,9 +103,13 @@ def find_marks(arrays: Arrays, rows: int) -> tuple[list[Mark], list[str]]:
         if mark is None and sign in (Sign.LAST, Sign.FIRST, Sign.NUMBER, Sign.LENGTH) and array.dtype.kind in "iuf":
             mark = _from_list(key, sign, np.ravel(array[:]), rows)
             if mark is None and array.shape[0] != rows and sign is not Sign.NUMBER and re.match(_EPISODE, key):
-                doubts.append(f"{key} does not fit the {rows} rows")
+                doubts.append(misfit(key, rows))
         marks += [mark] if mark else []
     return marks, doubts
+
+
+def misfit(key: str, rows: int) -> str:
+    return f"{key} does not fit the {rows} rows"
 
 
 def _from_rows(key: str, sign: Sign, array: Any) -> Mark | None:

@@ -90,6 +90,7 @@ class D4rlReader(Reader):
                 found = found.cut(options.max_steps)
                 found = found._replace(suspects=without(found.suspects, found.ends))
             notes = [*found.notes(path, doubts), *layout.notes(schema, series), *stacking_notes(path, schema)]
+            notes += layout.dealt_notes(schema, series)
             notes += _unequal_rows(path, {key: series[key] for key in schema.fields if key in series}, layout)
         text = "cannot be read: {problem}"
         notes += [Note(Kind.WARNING, "unreadable", k, text, problem=e.problem) for k, e in contents.unreadable.items()]
