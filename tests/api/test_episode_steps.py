@@ -1,5 +1,8 @@
 """Curating in Python: an episode's number, its steps, and cameras that are passed on."""
 
+import ctypes
+import pickle
+
 import numpy as np
 import pytest
 from support.demonstrations import CAMERA, demonstration, save
@@ -95,3 +98,36 @@ def test_a_stepped_slice_lowers_the_frame_rate(video, tmp_path):
         dataset.map(lambda e: e[:: e.number + 1])[1]
     with pytest.raises(episodio.DataError, match="frame rate: 20 against 10"):
         episodio.write((e[:: e.number + 1] for e in dataset), tmp_path / "mixed", format="npz")
+
+
+HANDED_BACK = {
+    "episode": lambda e, frames: e,
+    "same": lambda e, frames: e | {CAMERA: frames},
+    "other": lambda e, frames: e | {"task": "go"},
+    "steps": lambda e, frames: e[:6],
+    "dict": lambda e, frames: {CAMERA: frames, "action": e["action"]},
+    "pickled": lambda e, frames: pickle.loads(pickle.dumps(e)),
+}
+
+
+@pytest.mark.parametrize("how", HANDED_BACK)
+def test_a_frame_that_was_changed_in_place_is_written(video, tmp_path, how):
+    def blanked(episode):
+        frames = episode[CAMERA]
+        ctypes.memset(frames[3].ctypes.data, 0, frames[3].nbytes)  # As torch.from_numpy allows.
+        return HANDED_BACK[how](episode, frames)
+
+    dataset = episodio.open(video)
+    expected = dataset[1][CAMERA][:6].copy()
+    expected[3] = 0
+    for name, episodes in {"iterable": map(blanked, dataset), "map": dataset.map(blanked)}.items():
+        episodio.write(episodes, tmp_path / name, format="npz", progress=False)
+        (written,) = (values for values in episodio.open(tmp_path / name)[1].values() if values.ndim == 4)
+        assert np.array_equal(written[:6], expected)
+
+
+def test_pixels_that_were_changed_in_place_are_written(tmp_path):
+    episode = episodio.open(save(tmp_path / "a", [demonstration(0, 6)], "robomimic"))[0]
+    (key,) = (key for key, values in episode.items() if values.ndim == 4)
+    ctypes.memset(episode[key].ctypes.data, 0, episode[key].nbytes)
+    assert not (episode | {key: episode[key]})[key].any()

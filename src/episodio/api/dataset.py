@@ -254,9 +254,7 @@ def _called(function: _Function, schema: Schema, stored: EpisodeData) -> tuple[E
         raise UsageError(f"The function given to map() raised {type(error).__name__}{name}: {error}") from error
     if returned is None:
         raise UsageError("The function given to map() returned None. Return the episode; select() leaves some out.")
-    result = (
-        returned._stored if isinstance(returned, Episode) else episode._overlaid(replace(stored, columns={}), returned)
-    )
+    result = returned._current() if isinstance(returned, Episode) else episode._overlaid(returned, keeps_others=False)
     arrays.require_steps(result)
     if result.split != stored.split:
         raise UsageError("map() cannot move an episode to another split. Give split= to convert or write.")

@@ -12,10 +12,10 @@ from typing import Any, overload
 import numpy as np
 
 from episodio.api import arrays
-from episodio.api.passing import remember_frames
+from episodio.api.passing import can_pass, checksums, remember_frames
 from episodio.codecs.frames import EncodedFrames
 from episodio.engine.pools import default_workers
-from episodio.model.columns import Column
+from episodio.model.columns import Column, LazyColumn
 from episodio.model.episode import EpisodeData, cut_segment, episode_task
 from episodio.model.errors import unknown_name
 from episodio.model.schema import Role, Schema, dtype_name
@@ -35,6 +35,7 @@ class Episode(Mapping[str, np.ndarray]):
         """Internal: episodes come from a Dataset. `origin` is its view, without the episodes."""
         self._stored, self._schema, self._origin = stored, schema, origin
         self._arrays: dict[str, np.ndarray] = {}
+        self._checksums: dict[str, np.ndarray] = {}  # Of those among them that were decoded.
 
     @property
     def number(self) -> int:
@@ -79,10 +80,26 @@ class Episode(Mapping[str, np.ndarray]):
             raise KeyError(str(unknown_name("field", str(name), self._stored.columns)))
         column = self._stored.columns[name]
         if rows:
-            return _read_only(column[rows[0]] if len(rows) == 1 else np.asarray(column)[tuple(rows)])
+            array = _read_only(part := column[rows[0]] if len(rows) == 1 else np.asarray(column)[tuple(rows)])
+            if can_pass(part):
+                remember_frames(array, part, checksums(array))
+            return array
         if name not in self._arrays:
-            self._arrays[name] = _read_only(column)
+            array, spec = _read_only(column), self._schema.fields.get(name)
+            if can_pass(column) or (isinstance(column, LazyColumn) and spec and spec.encoding):
+                self._checksums[name] = checksums(array)
+                remember_frames(array, column, self._checksums[name])
+            self._arrays[name] = array
         return self._arrays[name]
+
+    def _current(self, rows: slice = slice(None)) -> EpisodeData:
+        """With the arrays that were given out, which may have been changed. Frames intact in `rows` stay encoded."""
+        given = {
+            key: array
+            for key, array in self._arrays.items()
+            if key not in self._checksums or not np.array_equal(checksums(array[rows]), self._checksums[key][rows])
+        }
+        return self._stored.with_columns(given) if given else self._stored
 
     def _steps(self, steps: slice) -> "Episode":
         """As --trim and --stride give them: with the observation after the last, where the alignment has one."""
@@ -93,7 +110,8 @@ class Episode(Mapping[str, np.ndarray]):
         if not chosen:
             episode = episode.with_columns({key: column[:0] for key, column in episode.columns.items()})
             return Episode(episode, schema, self._origin)
-        episode = cut_segment(schema, chosen.start, chosen.stop + extra, episode)
+        start, stop = chosen.start, chosen.stop + extra
+        episode = cut_segment(schema, start, stop, self._current(slice(start, stop)))
         if chosen.step > 1:
             episode = keep_steps(schema, partial(np.arange, 0, step=chosen.step), episode)
             schema = replace(schema, fps=schema.fps and schema.fps / chosen.step)
@@ -111,12 +129,13 @@ class Episode(Mapping[str, np.ndarray]):
     def __or__(self, changes: Mapping[str, Any]) -> "Episode":
         if not isinstance(changes, Mapping):
             return NotImplemented
-        return Episode(self._overlaid(self._stored, changes), self._schema, self._origin)
+        return Episode(self._overlaid(changes, keeps_others=True), self._schema, self._origin)
 
-    def _overlaid(self, base: EpisodeData, values: Any) -> EpisodeData:
-        """An array that is handed back under its own key stays the stored column, whose bytes can be copied."""
-        flat = arrays.flattened(values)
-        same = {key: self._stored.columns[key] for key, array in self._arrays.items() if flat.get(key) is array}
+    def _overlaid(self, values: Any, keeps_others: bool) -> EpisodeData:
+        """An array that is handed back unchanged under its key stays the stored column, whose bytes can be copied."""
+        flat, current = arrays.flattened(values), self._current()
+        base = current if keeps_others else replace(current, columns={})
+        same = {key: current.columns[key] for key, array in self._arrays.items() if flat.get(key) is array}
         changed = arrays.updated(base.with_columns(same), {key: v for key, v in flat.items() if key not in same})
         in_order = {key: changed.columns[key] for key in (*base.columns, *flat) if key in changed.columns}
         return arrays.with_ending(replace(changed, columns=in_order), self._stored, self._schema)
@@ -124,7 +143,7 @@ class Episode(Mapping[str, np.ndarray]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # Mapping's would compare arrays, and raise.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        columns = {key: np.asarray(column) for key, column in self._stored.columns.items()}
+        columns = {key: np.asarray(self._arrays.get(key, column)) for key, column in self._stored.columns.items()}
         return Episode, (replace(self._stored, columns=columns), self._schema, self._origin)
 
     def _fields(self) -> list[tuple[str, str, Role | None]]:
@@ -147,7 +166,6 @@ def _read_only(values: Any) -> Any:
         return values
     array = (values.read_on(_cores()) if isinstance(values, EncodedFrames) else np.asarray(values)).view()
     array.flags.writeable = False
-    remember_frames(array, values)
     return array
 
 

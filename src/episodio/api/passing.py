@@ -4,12 +4,14 @@ import weakref
 from typing import Any
 
 import numpy as np
+from fastcrc import crc32
 
 from episodio.codecs.frames import EncodedFrames, can_copy
 from episodio.codecs.video.column import VideoFrames
 from episodio.model.columns import Column, LazyColumn
 
-_decoded_from: dict[int, LazyColumn] = {}  # By the array that owns the pixels, for as long as that lives.
+# With the frames' checksums, by the array that owns the pixels, for as long as that lives.
+_decoded_from: dict[int, tuple[LazyColumn, np.ndarray]] = {}
 
 
 def can_pass(column: Any) -> bool:
@@ -19,17 +21,22 @@ def can_pass(column: Any) -> bool:
     return isinstance(column, EncodedFrames) and can_copy(column.spec)
 
 
-def remember_frames(pixels: np.ndarray, column: Any) -> None:
+def checksums(frames: np.ndarray) -> np.ndarray:
+    """One a frame. torch writes into a read-only array, with no more than a warning."""
+    return np.array([crc32.iscsi(frame.tobytes()) for frame in frames], np.uint32)
+
+
+def remember_frames(pixels: np.ndarray, column: Any, sums: np.ndarray) -> None:
     """Their owner becomes read-only too, so that no view of them can be changed."""
     if can_pass(column) and isinstance(owner := pixels.base, np.ndarray) and owner.shape == column.shape:
         owner.flags.writeable = False
-        _decoded_from[id(owner)] = column
+        _decoded_from[id(owner)] = column, sums
         weakref.finalize(owner, _decoded_from.pop, id(owner), None)
 
 
 def stored_frames(value: Any) -> LazyColumn | None:
-    """The column from which these frames were decoded, if they are whole frames of one."""
-    if type(value) is not np.ndarray or (column := _decoded_from.get(id(owner := value.base))) is None:
+    """The column from which these frames were decoded, if they are whole frames of one, and unchanged."""
+    if type(value) is not np.ndarray or (known := _decoded_from.get(id(owner := value.base))) is None:
         return None
     assert isinstance(owner, np.ndarray)
     if owner.flags.writeable or not value.size:
@@ -39,9 +46,8 @@ def stored_frames(value: Any) -> LazyColumn | None:
     places = value.ctypes.data - owner.ctypes.data + value.strides[0] * np.arange(len(value))
     if (places % owner.strides[0]).any():
         return None
-    # torch writes into a read-only array, with no more than a warning.
-    frames, ends = column.take(places // owner.strides[0]), [0, len(value) - 1]
-    return frames if np.array_equal(frames.take(ends), value[ends]) else None
+    (column, sums), rows = known, places // owner.strides[0]
+    return column.take(rows) if np.array_equal(checksums(value), sums[rows]) else None
 
 
 def is_part_of(column: Column, stored: Column | None) -> bool:

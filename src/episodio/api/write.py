@@ -259,7 +259,7 @@ def _dataset(spool: Spool, intake: Intake, origins: _Origins, read: Iterable[Vie
 def _parsed(item: Any) -> tuple[EpisodeData, set[str]]:
     """With the keys of integers that were given as Python's own, and that float64 holds exactly."""
     if isinstance(item, Episode):
-        return item._stored, set()
+        return item._current(), set()
     flat = arrays.flattened(item)
     episode = arrays.updated(EpisodeData({}), flat)
     values = {**episode.columns, **episode.attributes}
