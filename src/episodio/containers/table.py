@@ -39,6 +39,7 @@ class Table:
         self._columns = list(zip(*(cells for _, cells in rows), strict=True)) or [()] * len(names)
         self._separator = separator
         self.empty_lines: list[int] = []  # Of the rows between those, all of whose cells are empty.
+        self.may_start_with_header = False  # Its first row is 0, 1, 2, as pandas names an array's columns.
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -192,9 +193,20 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
                 raise DataError(problem, Location(path, part=f"line {line}"))
             cells[:] = (cells + [""] * width)[:width]
     names = [name.encode(errors="surrogateescape").decode(errors="replace") for name in header[:width]]
+    is_counting = bool(body) and body[0][1] == names == [*map(str, range(width))]
+    is_header = is_counting and _are_written_otherwise(body[1:], width)
+    body = body[is_header:]
     table = Table(path, [name or str(at) for at, name in enumerate(names)], body, separator)
     table.empty_lines = [line for line in empty if body and body[0][0] < line < body[-1][0]]
+    table.may_start_with_header = is_counting and not is_header
     return table
+
+
+def _are_written_otherwise(rows: Sequence[Row], width: int) -> bool:
+    """Than as whole numbers. Real values may well start with 0, or with 0, 1, so narrow tables need more proof."""
+    columns = zip(*(cells for _, cells in rows), strict=True)
+    others = ([not cell.lstrip("-+\u2212").isdecimal() for cell in column if cell] for column in columns)
+    return width > 1 and any(any(column) and (width > 2 or all(column)) for column in others)
 
 
 def _rows(text: str, separator: str, strict: bool = False, empty: list[int] | None = None) -> Iterator[Row]:

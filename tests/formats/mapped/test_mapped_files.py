@@ -334,6 +334,33 @@ def test_empty_rows_that_move_nothing_are_passed_over(raw, text, time):
     assert values(opened(raw, f'fps = 10\n[fields]\nu = {{ columns = "x"{time} }}'), "u") == [[1, 3]]
 
 
+@pytest.mark.parametrize(
+    ("text", "steps", "is_doubted"),
+    [
+        ("0,1,2\n0.5,1.5,3\n2.5,3.5,4\n", [0.5, 2.5], False),
+        ("0,1\n7,1.0\n8,2.0\n", [7, 8], False),
+        ("0,1,2\n" + "5,6,7\n" * 300 + "5,6,7.5\n", [5] * 301, False),
+        ("0,1,2\n3,4,5\n", [0, 3], True),
+        ("0,1\n0.5,0.9\n1,1\n", [0, 0.5, 1], True),
+        ("0\n0.5\n", [0, 0.5], True),
+        ("0.0,1.0,2.0\n0.5,1.5,3\n", [0, 0.5], False),
+        ("a,b\n0,1\n0.5,1.5\n", [0, 0.5], False),
+    ],
+    ids=range(8),
+)
+def test_the_header_that_pandas_gives_an_array_is_no_step(raw, capsys, text, steps, is_doubted):
+    save_files(raw, {"a.csv": text})
+    converted(raw, f'[fields]\naction = {{ columns = "{text[0]}" }}')
+    assert values(episodio.open(raw.with_name("out")), "action") == [steps]
+    assert ("may be a header" in capsys.readouterr().err) == is_doubted
+
+
+def test_a_field_of_the_same_length_shows_that_a_first_row_is_a_step(raw, capsys):
+    save_files(raw, {"a.csv": "0\n1\n", "b.csv": "x\n5\n6\n"})
+    converted(raw, '[fields]\naction = { table = "a.csv" }\nx = { table = "b.csv" }')
+    assert "may be a header" not in capsys.readouterr().err
+
+
 def test_records_in_hdf5_and_lines_of_json(raw):
     save_hdf5(raw / "a.h5", {"log": np.array([(1, [2, 3]), (4, [5, 6])], [("t", "i4"), ("q", "f4", 2)])})
     save_files(raw, {"a.jsonl": '{"u": {"x": 1}}\n\n{"u": {"x": 2.5}}\n', "task.txt": "wave\n"})

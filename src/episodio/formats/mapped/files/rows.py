@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from episodio.containers.table import Table
 from episodio.formats.mapped.files.places import whole_numbers
 from episodio.formats.mapped.files.recording import Recording, Series
 from episodio.formats.mapped.mapping import Entry, Mapping
@@ -56,7 +57,9 @@ def line_up(
     stepped = {key: series for key, series in found.items() if series.column.shape and not is_placed(entries[key])}
     columns = {key: series.column for key, series in stepped.items()}
     columns |= {key: with_final_row(columns[key], role) for key, role in short.items() if len(columns.get(key, ()))}
-    timed = [recording.table(entries[key].own) for key, series in stepped.items() if series.times is not None]
+    tables = {key: recording.table(entries[key].own) for key in stepped}
+    notes += _doubts(tables, stepped)
+    timed = [tables[key] for key, series in stepped.items() if series.times is not None]
     for key in stepped:
         with error_context(field=key):
             recording.require_every_row(entries[key].own, timed)
@@ -104,6 +107,14 @@ def line_up(
         problem = f"starts at step {steps[key][0]}, and at {starts[key]} in other episodes. "
         raise field_error(key, problem + "Restore its first files, or write {number} for {step} if none is missing.")
     return Rows(columns, times, matched, steps, notes)
+
+
+def _doubts(tables: abc.Mapping[str, Table | None], found: abc.Mapping[str, Series]) -> abc.Iterator[Note]:
+    doubted = [key for key, table in tables.items() if table is not None and table.may_start_with_header]
+    lengths = {len(series.column) for key, series in found.items() if key not in doubted}
+    for key in (key for key in doubted if len(found[key].column) not in lengths):
+        text = "its table's first row counts from 0 and may be a header, but is read as a step; name the columns"
+        yield Note(Kind.WARNING, "numbered-header", key, text)
 
 
 def _flags(values: np.ndarray) -> np.ndarray:
