@@ -20,10 +20,18 @@ REPEATED = Note(
 
 
 def next_observations(schema: Schema) -> dict[str, str]:
-    """For each observation that has one, the column that holds it one step later."""
+    """For each observation that has one, the column that holds it one step later, in the same type."""
     later = {(s.label, str(s)): key for key, s in schema.with_role(Role.NEXT_OBSERVATION).items()}
     observed = schema.with_role(Role.OBSERVATION)
     return {key: later[s.label, str(s)] for key, s in observed.items() if (s.label, str(s)) in later}
+
+
+def twins_of(schema: Schema) -> dict[str, str]:
+    """As `next_observations`, in any type. These cannot share one column, but an edit must reach both."""
+    later = {(s.label, s.shape, s.is_numeric): key for key, s in schema.with_role(Role.NEXT_OBSERVATION).items()}
+    alike = {key: later.get((s.label, s.shape, s.is_numeric)) for key, s in schema.with_role(Role.OBSERVATION).items()}
+    exact = next_observations(schema)
+    return {key: twin for key, twin in alike.items() if twin and twin not in exact.values()} | exact
 
 
 def with_final_row(column: Column, role: Role | None, is_late: bool = False) -> Column:

@@ -27,7 +27,7 @@ from episodio.model.schema import (
 from episodio.model.view import Transform, View
 from episodio.options.expressions import BadExpression, names_in, parse_assignment
 from episodio.transforms import fields
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import twins_of
 from episodio.transforms.formulas import Formula, Term, chosen_elements, require_numbers
 from episodio.transforms.roles import reread_ending, take_roles
 
@@ -36,7 +36,7 @@ _STATISTICS = re.compile(r"(?i)(.*[^a-z])?stat(istic)?s([^a-z].*)?")  # A side f
 
 def fields_used(schema: Schema, texts: Sequence[str]) -> set[str]:
     """The fields that are read or changed, with their twins."""
-    keys, later = set[str](), next_observations(schema)
+    keys, later = set[str](), twins_of(schema)
     for text in texts:
         target, _, tree = _parsed(schema, text)
         keys |= {key for name in (target, *names_in(tree)) if (key := fields.full_key(schema, name))}
@@ -68,7 +68,7 @@ def assign(view: View, texts: Sequence[str], cast: Callable[[Schema, str], str |
 
 
 def _assign(view: View, text: str, all_targets: Collection[str], cast: Callable[[Schema, str], str | None]) -> View:
-    schema, later = view.schema, next_observations(view.schema)
+    schema, later = view.schema, twins_of(view.schema)
     (key,) = targets(schema, [text])
     if key in schema.attributes and key not in schema.fields:
         raise BadExpression(f"{key} has one value an episode, and a target has one at each step")
@@ -76,10 +76,11 @@ def _assign(view: View, text: str, all_targets: Collection[str], cast: Callable[
     own = _Assignment(schema, text, key, cast(schema, key))
     made = [own]
     if key in later and later[key] not in all_targets:
-        made.append(_Assignment(schema, text, later[key], own.spec.dtype, ahead=1))
+        is_alike = schema.fields[key].dtype == schema.fields[later[key]].dtype
+        made.append(_Assignment(schema, text, later[key], own.dtype if is_alike else cast(schema, later[key]), ahead=1))
     elif key not in schema.fields and own.spec.role is Role.OBSERVATION and later:
         twin = f"{Role.NEXT_OBSERVATION}/{own.spec.label}"
-        made += [] if twin in (*schema.fields, *all_targets) else [_Assignment(schema, text, twin, own.spec.dtype, 1)]
+        made += [] if twin in (*schema.fields, *all_targets) else [_Assignment(schema, text, twin, own.dtype, 1)]
     specs = {one.key: one.spec for one in made}
     if len(made) > 1:
         specs[made[1].key] = replace(made[1].spec, label=own.spec.label, dimensions=own.spec.dimensions)
@@ -162,7 +163,7 @@ class _Assignment:
         elements = () if self.places is None else self.places.tolist()
         looks_ahead = any(ahead > self.ahead for _, ahead in self.formula.reads)
         yield Note(Kind.EDIT, "set", name, text, formula=self.text, elements=elements, looks_ahead=looks_ahead)
-        extra, later = schema.alignment.extra_rows, next_observations(schema)
+        extra, later = schema.alignment.extra_rows, twins_of(schema)
         for key, ahead in sorted(self.formula.reads):
             is_of_steps = self.schema.role_of(key) in (*ACTION_SIDE, *(END_FLAGS if self.is_by_step else ()))
             spare = (0 if is_of_steps else extra) + (key in later) - (0 if self.is_by_step else extra)
@@ -229,7 +230,7 @@ class _Rows:
         schema, role = self.schema, self.schema.role_of(key)
         if key not in schema.fields:
             return np.asarray(self.episode.attributes[key])[None]
-        if ahead and (twin := next_observations(schema).get(key)):
+        if ahead and (twin := twins_of(schema).get(key)):
             key, ahead = twin, ahead - 1
         values = np.asarray(self.episode.columns[key])
         if role in ACTION_SIDE or (role in END_FLAGS and self.is_by_step):

@@ -11,7 +11,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import Dimension, Role
 from episodio.model.view import View
 from episodio.options.edits import NUMBERED, Elements
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import twins_of
 from episodio.transforms.fields import full_key
 
 
@@ -74,7 +74,7 @@ def name_elements(view: View, key: str, names: Sequence[str]) -> View:
         source = view.sources[0].reader.path
         raise UsageError(f"--names gives {len(names)} names for {key}, which has {size} elements in {source}.")
     notes = []
-    for named in filter(None, (key, next_observations(schema).get(key))):
+    for named in filter(None, (key, twins_of(schema).get(key))):
         own = schema.fields[named]
         dimensions = (d._replace(name=n) for d, n in zip(own.dimensions or [Dimension()] * size, names, strict=True))
         schema = schema.with_fields({named: replace(own, dimensions=tuple(dimensions))})

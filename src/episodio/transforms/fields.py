@@ -15,7 +15,7 @@ from episodio.model.errors import UsageError, listing, unknown_name
 from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field, Schema
 from episodio.model.view import Transform, View
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import twins_of
 from episodio.transforms.roles import take_roles
 
 _BY_KEEP, BY_DROP = (Note(Kind.EDIT, "left-out", "", "left out by {flag}", flag=flag) for flag in ("--keep", "--drop"))
@@ -64,7 +64,7 @@ def full_key(schema: Schema, name: str) -> str | None:
     if name in schema.fields or name in schema.attributes:
         return name
     found = [key for key in _keys(schema) if key.endswith((f"/{name}", f".{name}"))]
-    twins = [later for key, later in next_observations(schema).items() if key in found]
+    twins = [later for key, later in twins_of(schema).items() if key in found]
     if len(found := [key for key in found if key not in twins]) > 1:
         raise UsageError(f"{name!r} could be any of {listing(found)}. Give the whole name.")
     return next(iter(found), None)
@@ -177,12 +177,10 @@ def require_usable_name(flag: str, name: str) -> None:
 def rename_by_user(view: View, names: Mapping[str, str]) -> View:
     """A conventional new name, such as `action`, brings its role with it."""
     followed = {
-        later: _next_name(key, names[key], later)
-        for key, later in next_observations(view.schema).items()
-        if key in names
+        later: _next_name(key, names[key], later) for key, later in twins_of(view.schema).items() if key in names
     }
     view = take_roles(view, names)
-    twins = next_observations(view.schema).values()
+    twins = twins_of(view.schema).values()
     names = {**{later: name for later, name in followed.items() if later in twins and name}, **names}
     return rename(view, names, names)
 

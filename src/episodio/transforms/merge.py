@@ -11,7 +11,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import INCIDENTAL, MIX, Alignment, Field, Role, Schema
 from episodio.model.table import EpisodeTable
 from episodio.model.view import Source, View
-from episodio.transforms.alignment import next_observations, realign
+from episodio.transforms.alignment import realign, twins_of
 from episodio.transforms.vectors import reordered
 
 _ADVICE = (
@@ -64,7 +64,7 @@ def match_elements(views: Sequence[View]) -> list[View]:
     orders: dict[tuple[str, frozenset[str]], tuple[str, ...]] = {}
     matched = []
     for view in views:
-        picks, later = {}, next_observations(view.schema)
+        picks, later = {}, twins_of(view.schema)
         for key, spec in view.schema.fields.items():
             if (names := spec.names) and len(spec.shape) == 1 and len({*names} - {""}) == len(names):
                 order = orders.setdefault((key, frozenset(names)), names)

@@ -20,7 +20,7 @@ from episodio.model.schema import FLAGS, MIX, TEXT, Dimension, Field, Role, Sche
 from episodio.model.view import Transform, View
 from episodio.options.edits import Edits
 from episodio.transforms import defaults, fields
-from episodio.transforms.alignment import REPEATED, next_observations
+from episodio.transforms.alignment import REPEATED, next_observations, twins_of
 from episodio.transforms.merge import aligned, match_elements, merge, same_value
 
 SOURCE_INDEX, SOURCE_NAME = "source_index", "source_name"
@@ -95,7 +95,7 @@ def with_shared_keys(views: Sequence[View], spared: Collection[str] = ()) -> lis
 
 def _labelled_by_key(view: View) -> View:
     """A manifest remembers the label that a field had in an earlier format, but users match what they see."""
-    schema, later, changed = view.schema, next_observations(view.schema), dict[str, Field]()
+    schema, later, changed = view.schema, twins_of(view.schema), dict[str, Field]()
     for key, spec in schema.with_role(Role.OBSERVATION, Role.ACTION).items():
         role, label = conventional_role(key, spec) or (None, "")
         if role is spec.role:
@@ -169,7 +169,7 @@ def _widths(views: Sequence[View], pad: Mapping[str, int]) -> dict[str, int]:
 
 
 def _padded(view: View, widths: Mapping[str, int]) -> View:
-    schema, later = view.schema, next_observations(view.schema)
+    schema, later = view.schema, twins_of(view.schema)
     changes, notes = {}, []
     for key, width in ({later[key]: width for key, width in widths.items() if key in later} | dict(widths)).items():
         if (spec := schema.fields.get(key)) is None:

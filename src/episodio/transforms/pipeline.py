@@ -11,7 +11,7 @@ from episodio.model.schema import Field, Role, Schema
 from episodio.model.view import View
 from episodio.options.edits import EVERY_CAMERA, Edits, Elements
 from episodio.transforms import assignments, defaults, fields, images, vectors
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import next_observations, twins_of
 from episodio.transforms.elements import name_elements, with_displacements
 from episodio.transforms.merge import match_elements
 from episodio.transforms.mix import combine, is_mix, member_of, with_shared_keys
@@ -149,7 +149,7 @@ def _leaving_out(views: Sequence[View], edits: Edits, spared: Collection[Role]) 
     new = assigned - known.fields.keys()
     kept, dropped = set[str](), set(_matching(views, [name for name in edits.drop if name not in new]))
     named = [*(edits.rename or ()), *edits.keep, *_used(edits)]
-    twins = (later for view in views for key, later in next_observations(view.schema).items() if key in dropped)
+    twins = (later for view in views for key, later in twins_of(view.schema).items() if key in dropped)
     dropped |= {later for later in twins if not any(fields.matches(later, name) for name in named)}
     if edits.keep:
         made = new | {*(edits.slice or ()), *(edits.join or ())} - known.fields.keys() - {*_used(edits)}
@@ -209,7 +209,7 @@ def _by_camera(
             raise unknown_name(kind, name, cameras)
         chosen |= dict.fromkeys(keys, given[name])
     for view in views:
-        chosen = _with_next(view.schema, chosen)
+        chosen = _with_next(twins_of(view.schema), chosen)
     return chosen
 
 
@@ -218,13 +218,13 @@ def _widest_first(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (EVERY_CAMERA not in name, len(name)))
 
 
-def _with_next(schema: Schema, chosen: Mapping[str, T]) -> dict[str, T]:
+def _with_next(twins: Mapping[str, str], chosen: Mapping[str, T]) -> dict[str, T]:
     """What is done to an observation is done to its next-observation column too."""
-    return {**{later: chosen[key] for key, later in next_observations(schema).items() if key in chosen}, **chosen}
+    return {**{later: chosen[key] for key, later in twins.items() if key in chosen}, **chosen}
 
 
 def _cast(view: View, dtypes: Mapping[str, str]) -> View:
-    for key, dtype in _with_next(view.schema, dtypes).items():
+    for key, dtype in _with_next(next_observations(view.schema), dtypes).items():
         if key in view.schema.fields:
             view = vectors.cast_by_user(view, key, dtype)
     return view

@@ -18,14 +18,14 @@ from episodio.model.schema import (
     with_meaning,
 )
 from episodio.model.view import Transform, View
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import twins_of
 
 
 def take_roles(view: View, names: Mapping[str, str]) -> View:
     """Gives fields the roles of the names that they are to have. Whatever had such a role before loses it."""
     before = view.schema
     fields = {key: _named(spec, names[key]) if key in names else spec for key, spec in before.fields.items()}
-    for key, later in next_observations(before).items():
+    for key, later in twins_of(before).items():
         if key in names and later not in names and fields[key].role is Role.OBSERVATION:
             fields[later] = replace(fields[later], label=fields[key].label)
     attributes, notes = dict(before.attributes), []

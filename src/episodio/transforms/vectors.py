@@ -15,7 +15,7 @@ from episodio.model.schema import ACTION_SIDE, Alignment, Dimension, Field, Role
 from episodio.model.view import Transform, View
 from episodio.options.edits import Elements
 from episodio.transforms import fields
-from episodio.transforms.alignment import next_observations
+from episodio.transforms.alignment import twins_of
 from episodio.transforms.elements import positions
 from episodio.transforms.fields import change_columns
 from episodio.transforms.roles import take_roles
@@ -124,7 +124,7 @@ def _join_episode(parts: dict[str, Field], into: str, dtype: str, episode: Episo
 
 def slice_by_user(view: View, slices: Mapping[str, Elements]) -> View:
     """Along the last axis, which stays even for one element. Fields that this source lacks are passed over."""
-    schema, later = view.schema, next_observations(view.schema)
+    schema, later = view.schema, twins_of(view.schema)
     asked = {name: elements for name, elements in slices.items() if elements.field in schema.fields}
     twins, sliced = {}, {elements.field for elements in asked.values()}
     for name, (key, spans) in asked.items():
@@ -200,7 +200,7 @@ def _reorder_episode(orders: Mapping[str, list[int]], episode: EpisodeData) -> E
 
 def join_by_user(view: View, keys: Sequence[str], into: str) -> View:
     """A source with none of the parts is left as it is."""
-    schema, later = view.schema, next_observations(view.schema)
+    schema, later = view.schema, twins_of(view.schema)
     parts = {key: schema.fields[key] for key in keys if key in schema.fields}
     if not parts:
         return view
