@@ -69,6 +69,27 @@ def test_what_is_unclear_is_refused_by_line(tmp_path, text, message):
         table_of(tmp_path, text).numbers("x")
 
 
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [
+        ("# t x\n0.0 1\n# 0.1 99\n0.1 2\n", [1, 2]),
+        ("# t x\n#0.0 99\n0.0 1\n  # the arm slipped here\n0.1 2\n0.2 3\n0.3 4\n", [1, 2, 3, 4]),
+        ("t,x\n0.0,1\n#0.1,99\n# slipped, twice, here\n0.1,2\n", [1, 2]),
+        ("t,x\n0:01.5,1\n# 0:02,99\n0:02.5,2\n", [1, 2]),
+        ("t,x\n0.0,1\n#N/A,2\n#DIV/0!,3\n####,4\n0.1,5\n", [1, 2, 3, 4, 5]),
+        ("take,x\n#1,1\n#2,2\n", [1, 2]),
+        ("colour,x\nred,1\n#00ff00,2\n", [1, 2]),
+    ],
+)
+def test_a_commented_row_is_no_value(tmp_path, text, x):
+    assert table_of(tmp_path, text).numbers("x").tolist() == x
+
+
+def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    with pytest.raises(DataError, match=r"line 3.*not a number"):
+        table_of(tmp_path, "x\n1\n#N/A\n2\n").numbers("x")
+
+
 def test_times_are_exact(tmp_path):
     text = "t;x\n1700000000,123456789;a\n1:05,25;b\n1970-01-01T01:00:02.000000001+01:00;c\n"
     assert table_of(tmp_path, text).nanoseconds("t").tolist() == [1700000000123456789, 65_250_000_000, 2_000_000_001]

@@ -26,6 +26,7 @@ _NUMBER = re.compile(r"(?i)[-+\u2212]?((\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|nan|inf(i
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ".,"}
 _DURATION = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d*)?)")
 _DATE = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d)?)(\.\d+)?\s*(Z|[-+][\d:]+)?")
+_CELL_ERROR = re.compile(r"#(N/?[ADV]|[^\sa-z]+[!?])")  # What a spreadsheet writes for a formula that fails.
 _FLAGS = {"true": True, "false": False}
 
 Row = tuple[int, list[str]]  # With its line in the file.
@@ -61,6 +62,11 @@ class Table:
         """`problem` goes on from the cell's text."""
         where = Location(self.path, part=f"line {self.lines[row]}")
         return DataError(f"{self._cells(name)[row][:80]!r} in the column {name!r} {problem}", where)
+
+    @cached_property
+    def may_hold_comments(self) -> bool:
+        """Whether some of its rows start with #, and others do not."""
+        return len({cell.startswith("#") for cell in self._columns[0]}) > 1
 
     def require_every_row(self, name: str) -> None:
         """For a column whose rows count, so that none can be passed over."""
@@ -182,8 +188,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         raise DataError("the table is empty. Give it a header and rows.", path)
     start, header = _header(rows[:_SAMPLED_ROWS], expected)
     width = max(at + 1 for at, name in enumerate(header) if name or at == 0)
-    width = max([width, *(at + 1 for _, cells in rows[start:] for at in range(width, len(header)) if any(cells[at:]))])
-    body = [(line, cells) for line, cells in rows[start:] if len(cells) > 1 or not cells[0].startswith("#")]
+    body = _without_comments(rows[start:], separator)
+    width = max([width, *(at + 1 for _, cells in body for at in range(width, len(header)) if any(cells[at:]))])
     for line, cells in body:
         if len(cells) != width:
             if any(cells[width:]):
@@ -202,6 +208,20 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     return table
 
 
+def _without_comments(rows: Sequence[Row], separator: str) -> list[Row]:
+    """Where the first column is text, a # may be part of it."""
+    firsts = [*islice((cells[0] for _, cells in rows if cells[0][:1] not in ("", "#")), _SAMPLED_ROWS)]
+    numbers = sum(any(form.fullmatch(cell) for form in (_NUMBER, _DURATION, _DATE)) for cell in firsts)
+
+    def is_comment(first: str, *others: str) -> bool:
+        if separator == " ":
+            return True
+        is_value = _CELL_ERROR.fullmatch(first) or (others and re.fullmatch("##+", first))  # Too wide for its cell.
+        return not is_value and (not others or 2 * numbers > len(firsts))
+
+    return [row for row in rows if not (row[1][0].startswith("#") and is_comment(*row[1]))]
+
+
 def _are_written_otherwise(rows: Sequence[Row], width: int) -> bool:
     """Than as whole numbers. Real values may well start with 0, or with 0, 1, so narrow tables need more proof."""
     columns = zip(*(cells for _, cells in rows), strict=True)
@@ -212,8 +232,11 @@ def _are_written_otherwise(rows: Sequence[Row], width: int) -> bool:
 def _rows(text: str, separator: str, strict: bool = False, empty: list[int] | None = None) -> Iterator[Row]:
     """Those that hold anything. `empty` gains the lines of those with only empty cells. A blank line is no row."""
     if separator == " ":
-        rows = enumerate((line.removeprefix("#").split() for line in text.splitlines()), 1)
-        yield from ((line, cells) for line, cells in rows if cells)
+        for line, cells in enumerate(map(str.split, text.splitlines()), 1):
+            if cells[:1] == ["#"]:  # It stays, as part of the first cell.
+                cells = [f"#{cell}" for cell in cells[1:2]] + cells[2:]
+            if cells:
+                yield line, cells
         return
     lines = io.StringIO(text, newline="").readlines()
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1

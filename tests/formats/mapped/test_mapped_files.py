@@ -361,6 +361,12 @@ def test_a_field_of_the_same_length_shows_that_a_first_row_is_a_step(raw, capsys
     assert "may be a header" not in capsys.readouterr().err
 
 
+def test_a_row_that_may_be_commented_out_is_named(raw, capsys):
+    save_files(raw, {"a.csv": "image,x\na.jpg,1\n#b.jpg,2\n"})
+    converted(raw, '[fields]\naction = { columns = "x" }')
+    assert "starts with # is read as a step" in capsys.readouterr().err
+
+
 def test_records_in_hdf5_and_lines_of_json(raw):
     save_hdf5(raw / "a.h5", {"log": np.array([(1, [2, 3]), (4, [5, 6])], [("t", "i4"), ("q", "f4", 2)])})
     save_files(raw, {"a.jsonl": '{"u": {"x": 1}}\n\n{"u": {"x": 2.5}}\n', "task.txt": "wave\n"})

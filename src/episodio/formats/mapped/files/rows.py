@@ -115,6 +115,9 @@ def _doubts(tables: abc.Mapping[str, Table | None], found: abc.Mapping[str, Seri
     for key in (key for key in doubted if len(found[key].column) not in lengths):
         text = "its table's first row counts from 0 and may be a header, but is read as a step; name the columns"
         yield Note(Kind.WARNING, "numbered-header", key, text)
+    for key in (key for key, table in tables.items() if table is not None and table.may_hold_comments):
+        text = "a row of its table that starts with # is read as a step; remove it if it is a comment"
+        yield Note(Kind.WARNING, "commented-row", key, text)
 
 
 def _flags(values: np.ndarray) -> np.ndarray:
