@@ -127,7 +127,7 @@ def test_a_frame_that_was_changed_in_place_is_written(video, tmp_path, how):
 
 
 def test_pixels_that_were_changed_in_place_are_written(tmp_path):
-    episode = episodio.open(save(tmp_path / "a", [demonstration(0, 6)], "robomimic"))[0]
+    episode = episodio.open(save(tmp_path / "a", [demonstration(0, 6)], "diffusion-policy"))[0]
     (key,) = (key for key, values in episode.items() if values.ndim == 4)
     ctypes.memset(episode[key].ctypes.data, 0, episode[key].nbytes)
     assert not (episode | {key: episode[key]})[key].any()

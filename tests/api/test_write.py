@@ -332,3 +332,16 @@ def test_whole_numbers_beyond_int64_stay_whole(tmp_path):
 def test_values_that_an_array_would_change_are_refused(tmp_path, values, message):
     with pytest.raises(DataError, match=f"^episode 0: field x: it holds {message}"):
         episodio.write([{"x": values}], tmp_path / "out", format="npz")
+
+
+def test_image_files_are_checked_without_holding_their_pixels(tmp_path):
+    file = images.encode(np.zeros((480, 640, 3), np.uint8), "jpeg")
+    episodio.write([{"image": [file]}], tmp_path / "imports", format="rlds")
+    tracemalloc.start()
+    try:
+        episodio.write([{"image": [file] * 100}], tmp_path / "out", format="rlds", workers=1, engine="threads")
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20  # The pixels are 88 MiB.
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(DataError, match=r"^episode 1.*a JPEG frame cannot be decoded"):
+        episodio.write([{"image": [file]}, {"image": [file[:-900] + file[-2:]]}], tmp_path / "bad", format="rlds")

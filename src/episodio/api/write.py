@@ -1,6 +1,7 @@
 """Writing episodes that Python code makes."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +17,7 @@ from episodio.api.dataset import Dataset, watching_reads
 from episodio.api.episode import Episode
 from episodio.api.passing import can_pass
 from episodio.api.spool import Spool, inherited, spooling
+from episodio.codecs.frames import EncodedFrames
 from episodio.engine.inventory import is_of_an_episode, with_inventory
 from episodio.engine.result import Conversion
 from episodio.formats.registry import write_options, writer_for
@@ -263,11 +265,14 @@ def _parsed(item: Any) -> tuple[EpisodeData, set[str]]:
     flat = arrays.flattened(item)
     episode = arrays.updated(EpisodeData({}), flat)
     values = {**episode.columns, **episode.attributes}
-    plain = (key.removeprefix("attributes/") for key, value in flat.items() if isinstance(value, int | list | tuple))
-    return episode, {key for key in plain if _fits_float(np.asarray(values[key]))}
+    plain = [key.removeprefix("attributes/") for key, value in flat.items() if isinstance(value, int | list | tuple)]
+    for key in plain:
+        if isinstance(column := values[key], EncodedFrames):
+            deque(column.frames(), maxlen=0)  # Only decoding shows damage within a file. No frame is kept.
+    return episode, {key for key in plain if _fits_float(values[key])}
 
 
-def _fits_float(values: np.ndarray) -> bool:
+def _fits_float(values: Any) -> bool:
     return values.dtype == np.int64 and bool(
         ((values <= arrays.EXACT_IN_FLOAT64) & (values >= -arrays.EXACT_IN_FLOAT64)).all()
     )
