@@ -300,6 +300,15 @@ def test_sidecar_records_ranges_of_text_an_index_and_a_mask(raw):
     assert [(e.attributes["score"], e.attributes["robot"]) for e in dataset] == [(1, "arm"), (0.5, "arm")]
 
 
+def test_next_never_jumps_across_masked_rows(raw):
+    for name, mask in (("a", [0, 1, 1, 1, 0, 0]), ("b", [1, 1, 0, 0, 1, 1])):
+        np.savez(raw / f"{name}.npz", s=np.arange(6), m=mask)
+    dataset = opened(raw, 'mask = "m"\n[fields]\ns = { key = "s" }\naction = { next = "s" }')
+    assert [dataset[0][key].tolist() for key in ("s", "action")] == [[1, 2], [2, 3]]
+    with pytest.raises(DataError, match=r"b\.npz.*episode 1.*field action .*mask leaves out row 2"):
+        dataset[1]["action"]
+
+
 def test_an_episode_may_have_no_ranges_of_text(raw):
     save_json(raw / "parts.json", [{"id": 1, "parts": [{"text": "a", "at": [0, 1]}]}, {"id": 2, "parts": []}])
     save_files(raw, {"1.csv": "x\n1\n2\n", "2.csv": "x\n1\n2\n"})

@@ -230,5 +230,9 @@ def episode_of(rows: Rows, mapping: Mapping, fields: abc.Mapping[str, Field]) ->
         kept = np.flatnonzero(np.asarray(columns.pop(_KEPT)))
         if not len(kept):
             raise DataError("its mask keeps no row. Leave the episode out with --skip-bad.")
+        if mapping.following and len(gaps := np.flatnonzero(np.diff(kept) > 1)):
+            problem = f"is the next row, and the mask leaves out row {kept[gaps[0]] + 1}, so it would jump. "
+            problem += "Remove mask or next, or part the episode there with cut."
+            raise field_error(next(iter(mapping.following)), problem, Code.UNFIT)
         columns = {key: column[kept] for key, column in columns.items()}
     return EpisodeData(columns, notes=tuple(notes)), synced
