@@ -180,6 +180,37 @@ def test_refusals(view, text, error, message):
         edited(view, text).read(0)
 
 
+@pytest.mark.parametrize(
+    ("text", "cast", "is_lost"),
+    [
+        ("v = concat(stamp, state)", None, True),
+        ("v = where(reward > -5, stamp, reward)", None, True),
+        ("v = max(stamp, reward)", None, True),
+        ("v = stamp + reward", None, True),
+        ("v = concat(nanoseconds, fine)", None, True),
+        ("reward = fine", None, True),
+        ("state[0] = -fine", None, True),
+        ("v = concat(stamp, state)", "v=float64", False),
+        ("reward = stamp", "reward=float32", False),
+        ("v = concat(count, state * 0.1, 0.1)", None, False),
+        ("v = where(fine > 0, 0.1, reward)", None, False),
+        ("v = stamp - 1700000000 + reward / 3", None, False),
+        ("v = nanoseconds + 1", None, False),
+        ("reward = reward * fine", None, False),
+        ("action = action * 1e9 / 7", None, False),
+        ("action = next(state) - state / 3", None, False),
+    ],
+)
+def test_stored_values_that_are_rounded_are_a_loss(tmp_path, text, cast, is_lost):
+    columns = COLUMNS | {"stamp": 1_700_000_001 + np.arange(3), "fine": np.float64([0.1, 0.2, 0.3])}
+    source = save_episodes(tmp_path / "a", [columns])
+    conversion = episodio.convert(source, tmp_path / "b", set=text, cast=cast, progress=False)
+    assert bool(conversion.losses) == is_lost
+    if is_lost:
+        with pytest.raises(DataError, match=r"--lossless cannot be met:\s+loss: .*--cast"):
+            episodio.convert(source, tmp_path / "c", set=text, lossless=True, progress=False)
+
+
 def test_a_stored_nan_passes_through(tmp_path):
     view = edited(view_over(tmp_path, {"action": np.array([np.nan, 1])}), "action = action * 2")
     np.testing.assert_array_equal(view.read(0).columns["action"], [np.nan, 2])

@@ -30,6 +30,7 @@ from episodio.transforms import fields
 from episodio.transforms.alignment import twins_of
 from episodio.transforms.formulas import Formula, Term, chosen_elements, require_numbers
 from episodio.transforms.roles import reread_ending, take_roles
+from episodio.transforms.vectors import holds_exactly
 
 _STATISTICS = re.compile(r"(?i)(.*[^a-z])?stat(istic)?s([^a-z].*)?")  # A side file's name.
 
@@ -188,8 +189,33 @@ class _Assignment:
                 cause = "Look for a division by zero, or for values that are no rotation; where() can guard it."
                 problem = f"gets no finite value from --set {self.text!r} at step {spoiled.argmax()}. {cause}"
                 raise field_error(self.key, problem, Code.UNFIT)
-            column[where, slice(None) if self.places is None else self.places] = self._fitted(values, is_worked=True)
+            fitted = self._fitted(values, is_worked=True)
+            column[where, slice(None) if self.places is None else self.places] = fitted
+            notes += self._roundings(rows, values, fitted)
         return column.reshape(len(episode), *spec.fixed_shape)
+
+    @cached_property
+    def _finer_reads(self) -> list[tuple[str, int]]:
+        """Those that its float type may not hold. A type that --cast gives is the user's own choice."""
+        if self.dtype or np.dtype(self.spec.dtype).kind != "f":
+            return []
+        specs, later = {**self.schema.attributes, **self.schema.fields}, twins_of(self.schema)
+        stored = {(key, ahead): specs[later.get(key, key) if ahead else key] for key, ahead in self.formula.reads}
+        return sorted(read for read, spec in stored.items() if not holds_exactly(self.spec.dtype, spec.dtype))
+
+    def _roundings(self, rows: "_Rows", values: np.ndarray, fitted: np.ndarray) -> Iterator[Note]:
+        """Arithmetic is rounded anyway. It is a loss where a stored value is, or where whole numbers run together."""
+        if not self._finer_reads:
+            return
+        sizes = np.abs(values.astype(np.float64))
+        rounded = sizes[((fitted != values) | (sizes >= 2**53)) & np.isfinite(sizes)]
+        is_coarse = (rounded >= 2 ** (np.finfo(fitted.dtype).nmant + 1)).any()
+        for read in self._finer_reads:
+            is_copied = read in self.formula.term.copies
+            if is_coarse or (is_copied and np.isin(rounded, np.abs(rows.values(*read))).any()):
+                text = "is {dtype}, so --set rounds what it takes from {other} (--cast gives it another type)"
+                name, other = self.spec.origin or self.key, self.schema.origin_of(read[0])
+                yield Note(Kind.LOSS, "set-rounded", name, text, dtype=self.spec.dtype, other=other)
 
     def _fitted(self, values: np.ndarray, is_worked: bool = False) -> np.ndarray:
         fitted = values.astype(self.spec.dtype)

@@ -38,6 +38,7 @@ class Term:
     dimensions: tuple[Dimension, ...] = ()
     is_constant: bool = False  # Written out, so that it gives way to a field's type.
     is_converted: bool = False  # To another form of rotation, which the names of its target would belie.
+    copies: frozenset[tuple[str, int]] = frozenset()  # Those of a formula's `reads` whose values it can pass on.
 
     @property
     def size(self) -> int:
@@ -123,7 +124,8 @@ class Formula:
             case ast.UnaryOp(op=ast.UAdd(), operand=inner):
                 return self._term(inner)
             case ast.UnaryOp(op=ast.USub(), operand=inner):
-                return _elementwise(node, partial(_exactly, np.negative), [self._term(inner)])
+                terms = [self._term(inner)]
+                return _copying(_elementwise(node, partial(_exactly, np.negative), terms), terms)
             case ast.UnaryOp(op=ast.Not(), operand=inner):
                 return _truth(_elementwise(node, np.logical_not, [self._term(inner)]))
             case ast.BinOp(op=kind) if type(kind) in _WHOLE or type(kind) in _FRACTIONAL:
@@ -150,7 +152,8 @@ class Formula:
             raise unknown_name("field", name, [*schema.fields, *schema.attributes])
         spec = require_numbers(key, schema.fields.get(key) or schema.attributes[key])
         self.reads.add((key, ahead))
-        return Term(lambda rows: rows.values(key, ahead), spec.dtype, spec.fixed_shape, spec.dimensions)
+        term = Term(lambda rows: rows.values(key, ahead), spec.dtype, spec.fixed_shape, spec.dimensions)
+        return replace(term, copies=frozenset({(key, ahead)}))
 
     def _call(self, node: ast.expr, name: str, arguments: list[ast.expr]) -> Term:
         if name not in _ELEMENTWISE and name not in _OTHERS:
@@ -164,10 +167,11 @@ class Formula:
         terms = list(map(self._term, arguments))
         self._ahead -= name == "next"
         if name in _ELEMENTWISE:
-            return _elementwise(node, _ELEMENTWISE[name][0], terms, _ELEMENTWISE[name][2])
+            worked = _elementwise(node, _ELEMENTWISE[name][0], terms, _ELEMENTWISE[name][2])
+            return _copying(worked, terms) if name in ("abs", "min", "max", "clip") else worked
         if name == "where":
             chosen = _elementwise(node, _choose, [*terms[1:], terms[0]])
-            return replace(chosen, dtype=_common_type(terms[1:]))
+            return _copying(replace(chosen, dtype=_common_type(terms[1:])), terms[1:])
         if name in ("norm", "sum"):
             return _reduced(name, terms[0])
         return terms[0] if name == "next" else _joined(terms)
@@ -261,6 +265,10 @@ def _common_type(terms: Sequence[Term], is_fractional: bool = False) -> str:
     return "int64"
 
 
+def _copying(term: Term, terms: Sequence[Term]) -> Term:
+    return replace(term, copies=frozenset(read for own in terms for read in own.copies))
+
+
 def _truth(term: Term) -> Term:
     return replace(term, value=lambda rows: term.value(rows).astype(np.int64), dtype="bool")
 
@@ -305,9 +313,8 @@ def _joined(terms: Sequence[Term]) -> Term:
     dtype = terms[0].dtype if len({term.dtype for term in terms}) == 1 else _common_type(terms)
     dimensions = tuple(own for term in terms for own in term.named())
     is_constant, is_converted = all(term.is_constant for term in terms), any(term.is_converted for term in terms)
-    return Term(
-        value, dtype, (len(dimensions),), dimensions if any(map(any, dimensions)) else (), is_constant, is_converted
-    )
+    named = dimensions if any(map(any, dimensions)) else ()
+    return _copying(Term(value, dtype, (len(dimensions),), named, is_constant, is_converted), terms)
 
 
 def _reduced(name: str, whole: Term) -> Term:
