@@ -376,6 +376,15 @@ def test_a_row_that_may_be_commented_out_is_named(raw, capsys):
     assert "starts with # is read as a step" in capsys.readouterr().err
 
 
+def test_a_whole_attribute_becomes_a_float_only_if_that_is_exact(raw):
+    for number in range(17):  # The odd ones are not sampled.
+        np.savez(raw / f"{number}.npz", x=[1, 2], seed={1: 3, 3: 2**53 + 1}.get(number, 0.5))
+    dataset = opened(raw, '[attributes]\nseed = { key = "seed" }\n[fields]\nx = { key = "x" }')
+    assert dataset[1].attributes["seed"] == 3
+    with pytest.raises(DataError, match=r"3\.npz, episode 3: field seed is int64"):
+        dataset[3].attributes["seed"]
+
+
 def test_records_in_hdf5_and_lines_of_json(raw):
     save_hdf5(raw / "a.h5", {"log": np.array([(1, [2, 3]), (4, [5, 6])], [("t", "i4"), ("q", "f4", 2)])})
     save_files(raw, {"a.jsonl": '{"u": {"x": 1}}\n\n{"u": {"x": 2.5}}\n', "task.txt": "wave\n"})

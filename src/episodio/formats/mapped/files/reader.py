@@ -16,6 +16,7 @@ from episodio.formats.base.hdf5_groups import AttributeScan, as_scanned
 from episodio.formats.mapped.files import patterns, rows
 from episodio.formats.mapped.files.places import find_cuts, find_groups, find_places
 from episodio.formats.mapped.files.recording import Place, Recording, Series, with_parts
+from episodio.formats.mapped.files.stores import as_floats
 from episodio.formats.mapped.files.syntax import FILE_KEYS, SYNTAX, require_consistent
 from episodio.formats.mapped.files.tree import Tree
 from episodio.formats.mapped.kind import TASK, KindReader, Survey
@@ -349,7 +350,7 @@ class FilesReader(KindReader):
             attributes[name] = np.int64(spot.place.parts[part]) if specs[name].is_numeric else spot.place.parts[part]
         for name, value in attributes.items():  # JSON writes 1.0 as 1.
             if name in specs and specs[name].dtype == "float64" and np.asarray(value).dtype == np.int64:
-                attributes[name] = np.asarray(value, np.float64)[()]
+                attributes[name] = as_floats(np.asarray(value))[()]
         columns = {key: columns[key] for key in self._stored.fields}
         return (
             replace(episode, columns=columns, attributes=as_scanned(attributes, specs), left=read.left),
