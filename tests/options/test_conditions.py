@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from episodio.model.errors import UsageError
-from episodio.options.conditions import COLUMN_TYPES, Condition, column_type, parse_condition
+from episodio.options.conditions import COLUMN_TYPES, Condition, parse_condition
 
 TABLE = {
     "length": [4, 8, 6, 2],
@@ -14,7 +14,7 @@ TABLE = {
     "grip force": [0.5, np.nan, 2.0, 1.0],
     "class": ["x", "y", "x", "x"],
 }
-TYPES = COLUMN_TYPES | {name: column_type(values) for name, values in TABLE.items()}
+TYPES = COLUMN_TYPES | dict.fromkeys(TABLE, "number") | {"flagged": "condition", "operator": "text", "class": "text"}
 
 
 @pytest.mark.parametrize(

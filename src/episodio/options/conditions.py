@@ -3,8 +3,7 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Real
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from episodio.model.errors import UsageError, unknown_name
@@ -60,14 +59,6 @@ def parse_condition(text: str) -> str:
     except BadExpression as problem:
         raise _refusal(text, problem) from None
     return text
-
-
-def column_type(values: Iterable[Any]) -> Type:
-    """Of a column of Python or NumPy values, among which None is a missing one."""
-    kinds = {type(value) for value in values if value is not None}
-    if all(kind.__name__ in ("bool", "bool_") for kind in kinds):
-        return "condition"
-    return "number" if all(issubclass(kind, Real) for kind in kinds) else "text"
 
 
 class Condition:

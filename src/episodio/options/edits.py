@@ -30,6 +30,7 @@ T = TypeVar("T")
 EVERY_CAMERA = "*"
 NUMBERED = r"-?\d{1,18}|(?:-?\d{1,18})?:(?:-?\d{1,18})?(?::[1-9]\d{0,17})?"  # Of elements.
 _NAMED = r"""'[^']+'|"[^"]+"|[^:'"]*[^\W\d][^:'"]*"""
+ENV_ID = re.compile(r"([\w-]+/)?[\w.-]+")
 _WIDEST = 65_536
 FLIPS = ("horizontal", "vertical", "both")
 
@@ -162,7 +163,7 @@ def _parse_label(flag: str, text: Any) -> str:
 
 
 def _parse_env_id(flag: str, text: Any) -> str:
-    if not re.fullmatch(r"([\w-]+/)?[\w.-]+", name := _parse_label(flag, text)):
+    if not ENV_ID.fullmatch(name := _parse_label(flag, text)):
         raise UsageError(f"{flag} takes an environment's id, such as Hopper-v5 or ALE/Pong-v5, not {text!r}.")
     return name
 

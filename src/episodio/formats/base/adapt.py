@@ -14,6 +14,8 @@ from episodio.model.schema import MIX, TEXT, Field, Role, Schema
 from episodio.model.view import Transform, View
 from episodio.transforms import fields, images, vectors
 
+AS_BOUNDARIES = Note(Kind.INFO, "dropped", "", "stored as the target's episode boundaries")
+
 
 def name_fields(view: View, format: str, name_of: Callable[[str, Field], str]) -> View:
     """Gives each field the name that the format's users expect. Fields from the same format keep theirs."""
@@ -55,7 +57,7 @@ def drop_irregular(view: View, format: str) -> View:
 
 def drop_boundary_flags(view: View) -> View:
     flags = view.schema.with_role(Role.FIRST, Role.LAST)
-    return fields.drop(view, flags, Note(Kind.INFO, "dropped", "", "stored as the target's episode boundaries"))
+    return fields.drop(view, flags, AS_BOUNDARIES)
 
 
 def channels_last(view: View, keys: Iterable[str] | None = None) -> View:

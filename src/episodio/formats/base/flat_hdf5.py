@@ -10,9 +10,10 @@ from episodio.containers import hdf5
 from episodio.containers.blocks import BlockedArray
 from episodio.containers.hdf5_writing import Tiling, storable
 from episodio.formats.base.flat_arrays import Chunk, FlatArrayJob
+from episodio.formats.base.flat_layout import refusing
 from episodio.formats.base.reader import Reader
 from episodio.model.episode import EpisodeData
-from episodio.model.errors import DataError, field_error
+from episodio.model.errors import field_error
 from episodio.model.schema import Field
 from episodio.model.table import EpisodeRef
 from episodio.storage.cache import LruCache
@@ -37,13 +38,8 @@ class FlatHdf5Reader(Reader):
 
 
 def _array(dataset: Any, rows: int, counter: str) -> BlockedArray:
-    """One of the wrong length fails when it is read, so that --drop can save the others."""
     array = hdf5.blocked(dataset, is_dense=True)
-
-    def refuse(start: int, stop: int) -> np.ndarray:
-        raise DataError(f"it has {len(dataset)} rows, but {counter} has {rows}. Make the file again, or --drop it.")
-
-    return array if len(dataset) == rows else BlockedArray(refuse, (rows, *array.shape[1:]), array.dtype)
+    return array if len(dataset) == rows else refusing(array, counter, rows, rows)
 
 
 def require_rows(datasets: dict[str, Any], reference: str) -> None:

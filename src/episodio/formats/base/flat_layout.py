@@ -84,12 +84,7 @@ class FlatLayout(NamedTuple):
         """`position`: the episode's in its file. An array of the wrong length fails only when it is read."""
         length = array.shape[0]
         if not self.has_steps(length):
-
-            def refuse(start: int, stop: int) -> np.ndarray:
-                problem = f"it has {length} rows, but {self.counter} has {self.rows}."
-                raise DataError(f"{problem} Make the file again, or --drop it.")
-
-            return BlockedArray(refuse, (ref.length, *array.shape[1:]), array.dtype).column()
+            return refusing(array, self.counter, self.rows, ref.length).column()
         if not self.finals:
             return array.column(ref.start, ref.length)
         if length == self.rows:
@@ -99,6 +94,15 @@ class FlatLayout(NamedTuple):
         if position == self.episodes - 1:
             return array.column(ref.start, ref.length)
         return held_row(array.column(ref.start, ref.length - 1))
+
+
+def refusing(array: BlockedArray, counter: str, rows: int, length: int) -> BlockedArray:
+    """For an array of the wrong length: `length` rows that fail when they are read, so that --drop saves the rest."""
+
+    def refuse(start: int, stop: int) -> np.ndarray:
+        raise DataError(f"it has {array.shape[0]} rows, but {counter} has {rows}. Make the file again, or --drop it.")
+
+    return BlockedArray(refuse, (length, *array.shape[1:]), array.dtype)
 
 
 def episode_value(spec: Field) -> Field:

@@ -75,12 +75,14 @@ class _Cut(NamedTuple):
 def split_files(view: View, rule: str) -> View:
     """`view` has an episode for each file, and stands if a few files bear that out."""
     whole, refs, notes = stored_reader(view), view.table, []
+    known: dict[str, _Cut] = {}
     if rule == "auto":
         probed = sorted({*range(min(_PROBED, len(refs))), len(refs) - 1})
         for position in probed:
             with catch_data_error():  # Reading the episode reports it.
                 if (cut := _cut(whole.file_of(refs[position]), rule, len(refs) == 1)) is None:
                     continue
+                known[refs[position].file] = cut
                 if len(cut.found.ends) > 1:
                     break
                 notes += [
@@ -95,16 +97,16 @@ def split_files(view: View, rule: str) -> View:
             assert isinstance(whole, SplitNpzReader)
             whole.probed = frozenset(refs[position].file for position in probed)
             return view.assuming(Assumption(note, _several_episodes, _SETTLED_BY))
-    return _split(view, rule)
+    return _split(view, rule, known)
 
 
-def _split(view: View, rule: str) -> View:
+def _split(view: View, rule: str, known: Mapping[str, _Cut]) -> View:
     whole, tables, notes = stored_reader(view), [], []
     assert isinstance(whole, SplitNpzReader)
     cuts: list[_Cut | DataError] = []
     for ref in view.table:
         with catch_data_error() as damage:
-            cut = _cut(whole.file_of(ref), rule, True)
+            cut = known.get(ref.file) or _cut(whole.file_of(ref), rule, True)
             if cut is None:
                 raise DataError("it holds no steps. Leave the file out.", whole.file_of(ref))
             cuts.append(cut)

@@ -19,7 +19,6 @@ from episodio.transforms.alignment import next_observations, realign
 
 _NAMES = {Role.REWARD: "rewards", Role.TERMINAL: "terminals", Role.TIMEOUT: "timeouts"}
 _OBSERVATIONS = {Role.OBSERVATION: "observations", Role.NEXT_OBSERVATION: "next_observations"}
-_AS_FLAGS = Note(Kind.INFO, "dropped", "", "stored as the target's episode boundaries")
 
 
 class D4rlWriter(Writer):
@@ -38,7 +37,7 @@ class D4rlWriter(Writer):
             adapt.require_distinct_paths(view)
             return view, self._job(view, replace(extras, listed=kept))
         lists = [key for key in extras.listed if key not in view.sources[0].schema.attributes]
-        view = view.with_notes(*map(_AS_FLAGS.about, lists))
+        view = view.with_notes(*map(adapt.AS_BOUNDARIES.about, lists))
         view = adapt.drop_irregular(adapt.drop_attributes(view, self.format), self.format)
         view = adapt.one_action(view, "actions", self.format)
         if is_native:

@@ -24,6 +24,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Field, Role
 from episodio.model.table import EpisodeTable
 from episodio.model.view import Transform, View
+from episodio.options.edits import ENV_ID
 from episodio.storage.workspace import Workspace
 from episodio.transforms import defaults, fields
 from episodio.transforms.alignment import with_blank_final_row, without_final_row
@@ -120,7 +121,7 @@ def _with_env_spec(view: View) -> View:
     """A spec needs an entry point. Gymnasium's own `make` is one for any registered id, so we need no Gymnasium."""
     metadata, notes = dict(view.schema.metadata), []
     name = metadata.get("env_id")
-    if not isinstance(name, str) or not re.fullmatch(r"([\w-]+/)?[\w.-]+", name):
+    if not isinstance(name, str) or not ENV_ID.fullmatch(name):
         return view
     if re.search(rf'"id":\s*{re.escape(json.dumps(name))}', str(metadata.get("env_spec"))):
         return view
