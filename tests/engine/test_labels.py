@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -253,6 +254,22 @@ def test_replace_task_corrects_one_wording_everywhere(cli, tmp_path):
     assert f'"{old}"' not in (tmp_path / "b/meta/tasks.jsonl").read_text()
     assert "already" in cli("convert", tmp_path / "b", "-o", tmp_path / "c", "--replace-task", pair).err
     assert TASK in cli("convert", source, "-o", tmp_path / "d", "--replace-task", "pick up teh cube=x", status=2).err
+
+
+@pytest.mark.parametrize(("old", "changed"), [("reach", {"phase", "later"}), (TASK, {"task", "echo"})])
+def test_replace_task_names_the_fields_that_it_changes(tmp_path, old, changed):
+    texts = {"phase": ("reach", "lift"), "later": ("lift", "reach"), "echo": ("", TASK), "other": ("a", "b")}
+    made = [e | {key: np.full(12, own[n]) for key, own in texts.items()} for n, e in enumerate(episodes(2))]
+    episodio.convert(save(tmp_path / "a", made), tmp_path / "b", replace_task=f"{old}=grab", progress=False)
+    notes = json.loads((tmp_path / "b/episodio.json").read_text())["notes"]
+    assert sorted(note.split(": ")[1] for note in notes if "is now 'grab'" in note) == sorted(changed)
+
+
+def test_a_field_that_follows_a_labelled_task_is_named(label, tmp_path):
+    source = save(tmp_path / "a", [e | {"echo": np.full(12, TASK), "phase": np.full(12, "a")} for e in episodes(2)])
+    assert [e["echo"][0] for e in label("episode,task\n0,new\n", source)] == ["new", TASK]
+    notes = json.loads((tmp_path / "out/episodio.json").read_text())["notes"]
+    assert {note.split(": ")[1] for note in notes if "set by --labels" in note} == {"task", "echo"}
 
 
 def test_a_label_reaches_the_annotation_that_gr00t_trains_on(label, samples):

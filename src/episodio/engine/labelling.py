@@ -316,9 +316,9 @@ def _task_key(schema: Schema) -> str | None:
     return schema.key_of(Role.TASK) or next((k for k, s in schema.attributes.items() if s.role is Role.TASK), None)
 
 
-def _task_notes(schema: Schema, note: Note) -> Iterator[Note]:
+def _task_notes(schema: Schema, *notes: Note) -> Iterator[Note]:
     if key := _task_key(schema):
-        yield note.about(schema.origin_of(key))
+        yield from (note.about(schema.origin_of(key)) for note in notes)
     text = "still stands for the old wording, if it was made from the instruction (--drop leaves it out)"
     yield from schema.notes(
         Note(Kind.WARNING, "stale-embedding", "", text), [k for k in schema.fields if "embedding" in k]
@@ -350,8 +350,11 @@ def _summary(schema: Schema, labels: Labels, parts: Sequence[Label], segments: S
 def _with_wordings(views: Sequence[View], wordings: Mapping[str, str]) -> list[View]:
     """A wording that is nowhere is a slip of the hand, unless the new one is there: then this was done before."""
     seen: dict[str, None] = {}
-    for texts in (_texts_at(view, position) for view in views for position in range(len(view))):
-        seen |= dict.fromkeys(texts)
+    known: list[dict[tuple[str, str], None]] = [{} for _ in views]
+    for at, position in ((at, position) for at, view in enumerate(views) for position in range(len(view))):
+        texts = _texts_at(views[at], position)
+        seen |= dict.fromkeys(text for _, text in texts)
+        known[at] |= dict.fromkeys((key, text) for key, text in texts if text in wordings)
         if wordings.keys() <= seen.keys():
             break
     notes = []
@@ -362,26 +365,25 @@ def _with_wordings(views: Sequence[View], wordings: Mapping[str, str]) -> list[V
                 if seen
                 else UsageError("--replace-task found no task. Give one with --task.")
             )
-        kind, text = (
-            (Kind.EDIT, "{old} is now {new}")
-            if old in seen
-            else (Kind.WARNING, "is nowhere {old}, and is {new} already")
-        )
-        notes.append(Note(kind, "reworded", "", text, old=repr(old), new=repr(new)))
+        if old not in seen:
+            text = "is nowhere {old}, and is {new} already"
+            notes.append(Note(Kind.WARNING, "reworded", "", text, old=repr(old), new=repr(new)))
     return [
-        reworded(v, wordings).with_notes(*(n for note in notes for n in _task_notes(v.schema, note))) for v in views
+        reworded(view, wordings, pairs).with_notes(*_task_notes(view.schema, *notes))
+        for view, pairs in zip(views, known, strict=True)
     ]
 
 
-def _texts_at(view: View, position: int) -> list[str]:
+def _texts_at(view: View, position: int) -> list[tuple[str, str]]:
+    """Each with its key."""
     with catch_data_error():
         ref = view.table[position]
         episode = view.sources[ref.source].read(ref, is_checked=False)
-        columns: list[Any] = [episode.columns.get(key, ()) for key in text_keys(view.schema.fields)]
-        columns.append([episode.attributes.get(key, "") for key in text_keys(view.schema.attributes)])
+        columns: list[tuple[str, Any]] = [(key, episode.columns.get(key, ())) for key in text_keys(view.schema.fields)]
+        columns += [(key, [episode.attributes.get(key, "")]) for key in text_keys(view.schema.attributes)]
         return [
-            text
-            for column in columns
+            (key, text)
+            for key, column in columns
             for item in dict.fromkeys(np.asarray(column, object).flat)
             if (text := str(item).strip())
         ]

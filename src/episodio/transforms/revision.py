@@ -1,8 +1,9 @@
 """What is done to one episode alone: its labels, and the steps that it loses. The episode table holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -120,8 +121,10 @@ def _with_task(schema: Schema, task: str, episode: EpisodeData) -> EpisodeData:
         return replace(episode, attributes={**episode.attributes, **dict.fromkeys(keys[:1], task)})
     old = np.asarray(episode.columns[own])
     texts = [key for key in text_keys(schema.fields) if key in episode.columns and any(old.flat)]
-    keys = [own, *(key for key in texts if np.array_equal(episode.columns[key], old))]
-    return episode.with_columns({key: np.full(old.shape, task, object) for key in keys})
+    echoes = [key for key in texts if key != own and np.array_equal(episode.columns[key], old)]
+    note = Note(Kind.EDIT, "labelled", "", "repeats the task, and is set by --labels with it")
+    episode = episode.with_notes(*schema.notes(note, echoes if (old != task).any() else ()))
+    return episode.with_columns({key: np.full(old.shape, task, object) for key in (own, *echoes)})
 
 
 def with_values(view: View, specs: Mapping[str, Field], defaults: Mapping[str, Any]) -> View:
@@ -143,16 +146,40 @@ def _add_blank_task(key: str, episode: EpisodeData) -> EpisodeData:
     return episode.with_columns({key: np.full(len(episode), "", object)})
 
 
-def reworded(view: View, wordings: Mapping[str, str]) -> View:
-    """In every text of a step or an episode that is the old wording, whole."""
-    keys = text_keys(view.schema.fields), text_keys(view.schema.attributes)
-    return view.then(Transform(view.schema, partial(_reword, dict(wordings), *keys), lenient=True))
+def reworded(view: View, wordings: Mapping[str, str], known: Collection[tuple[str, str]]) -> View:
+    """In every text of a step or an episode that is the old wording, whole.
+
+    The plan names the `known` pairs of a key and an old wording. Any other is named when it is met.
+    """
+    schema = view.schema
+    keys = text_keys(schema.fields), text_keys(schema.attributes)
+    notes = {
+        (key, old): Note(
+            Kind.EDIT, "reworded", schema.origin_of(key), "{old} is now {new}", old=repr(old), new=repr(new)
+        )
+        for key in chain(*keys)
+        for old, new in wordings.items()
+    }
+    planned = [notes.pop(pair) for pair in known]
+    return view.then(Transform(schema, partial(_reword, dict(wordings), *keys, notes), planned, lenient=True))
 
 
-def _reword(wordings: Mapping[str, str], fields: list[str], values: list[str], episode: EpisodeData) -> EpisodeData:
-    def new(text: Any) -> Any:
-        return wordings.get(text.strip(), text) if isinstance(text, str) else text
+def _reword(
+    wordings: Mapping[str, str],
+    fields: list[str],
+    values: list[str],
+    notes: Mapping[tuple[str, str], Note],
+    episode: EpisodeData,
+) -> EpisodeData:
+    met: dict[tuple[str, str], None] = {}
+
+    def new(key: str, text: Any) -> Any:
+        if not (isinstance(text, str) and (old := text.strip()) in wordings):
+            return text
+        met[key, old] = None
+        return wordings[old]
 
     texts = {key: np.asarray(episode.columns[key], object) for key in fields if key in episode.columns}
-    episode = episode.with_columns({key: np.frompyfunc(new, 1, 1)(column) for key, column in texts.items()})
-    return replace(episode, attributes={k: new(v) if k in values else v for k, v in episode.attributes.items()})
+    episode = episode.with_columns({key: np.frompyfunc(partial(new, key), 1, 1)(own) for key, own in texts.items()})
+    episode = replace(episode, attributes={k: new(k, v) if k in values else v for k, v in episode.attributes.items()})
+    return episode.with_notes(*(notes[pair] for pair in met if pair in notes))
