@@ -86,9 +86,13 @@ def _read_header(file: BinaryIO, member: zipfile.ZipInfo) -> Header:
 
 @lru_cache(1024)  # Episodes repeat the same few headers, and parsing one costs more than reading it.
 def _parse_header(text: bytes) -> Header:
-    stream = io.BytesIO(text)
+    return npy_header(io.BytesIO(text))
+
+
+def npy_header(stream: BinaryIO) -> Header:
+    """From the start of an .npy file."""
     parse = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    header = Header(*parse(stream), len(text))
+    header = Header(*parse(stream), stream.tell())
     if min(header.shape, default=0) < 0:
         raise DataError(f"its shape, {header.shape}, is damaged. Restore the file from a good copy.")
     return header

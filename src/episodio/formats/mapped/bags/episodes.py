@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from episodio.containers.bags.decoding import Layout
 from episodio.containers.bags.listing import Bag
 from episodio.containers.bags.recording import Recording, Topic
 from episodio.containers.table import NANOSECONDS, Table, read_table
@@ -53,7 +54,7 @@ def episodes_key(name: str, value: Any) -> dict[str, Any]:
 
 def marked(topic: Topic, rule: abc.Mapping[str, Any]) -> list[Stretch]:
     if "flag" in rule:
-        is_up = _levels(topic, rule["flag"])
+        (is_up,) = _levels(topic, [rule["flag"]])
         turns = topic.times[np.flatnonzero(np.diff(is_up, prepend=False))].tolist()
         return [_until(*turns[at : at + 2]) for at in range(0, len(turns), 2)]
     return list(_between_presses(topic, rule) if "start" in rule else _under_tasks(topic, rule))
@@ -64,20 +65,25 @@ def _until(start: int, stop: int | None = None) -> Stretch:
     return Stretch(start, stop, notes=(Note(Kind.WARNING, "unfinished", "", text),) if stop is None else ())
 
 
-def _levels(topic: Topic, path: str) -> np.ndarray:
-    steps, layout = resolve(topic.layout(), parse_path(path))
+def _levels(topic: Topic, paths: abc.Iterable[str]) -> np.ndarray:
+    """A row for each path, from one pass over the messages."""
+    whole = topic.layout()
+    levels = [_level(topic, whole, path) for path in paths]
+    return np.array(topic.values(np.arange(len(topic)), lambda message: [level(message) for level in levels])).T
+
+
+def _level(topic: Topic, whole: Layout, path: str) -> abc.Callable[[Any], bool]:
+    steps, layout = resolve(whole, parse_path(path))
     if not isinstance(layout, str) or layout == schema.TEXT:
         raise UsageError(f"{path} on {topic.name} is not one number or flag. Name one, such as data or buttons[0].")
-    level = checking(topic, steps, "float64" if layout == "bool" else layout, lambda m: bool(follow(m, steps)))
-    return np.array(topic.values(np.arange(len(topic)), level))
+    return checking(topic, steps, "float64" if layout == "bool" else layout, lambda m: bool(follow(m, steps)))
 
 
 def _between_presses(topic: Topic, rule: abc.Mapping[str, Any]) -> Iterator[Stretch]:
     """A press counts once, however long it lasts. Without `stop`, the same button starts and stops."""
     buttons = {"stop": rule["start"], **{name: rule[name] for name in ("start", "stop", "discard") if name in rule}}
     presses = defaultdict(set)
-    for name, path in buttons.items():
-        is_down = _levels(topic, path)
+    for name, is_down in zip(buttons, _levels(topic, buttons.values()), strict=True):
         # A topic that only ever says true has a message for each press.
         is_press = is_down if is_down.all() else is_down & np.diff(is_down, prepend=False)
         for row in np.flatnonzero(is_press).tolist():
@@ -131,7 +137,8 @@ class Ranges:
             raise table.error(row, self._columns["stop"], "is not after the start. Correct it.")
         self._tasks = table.text(self._columns["task"]) if "task" in self._columns else None
         self.values = {name: table.values(name) for name in table.names if name not in self._columns.values()}
-        self._bags = [self._bag(row, bags) for row in range(len(table))] if "bag" in self._columns else None
+        named = table.text(self._columns["bag"]) if "bag" in self._columns else None
+        self._bags = None if named is None else [self._bag(row, text, bags) for row, text in enumerate(named)]
         self._unplaced = set(range(len(table)))
 
     def _times(self, role: str, rule: abc.Mapping[str, Any]) -> np.ndarray:
@@ -140,8 +147,8 @@ class Ranges:
     def _is_relative(self, rule: abc.Mapping[str, Any]) -> bool:
         return "start" in self._columns and not _is_date(self._times("start", rule))
 
-    def _bag(self, row: int, bags: abc.Sequence[Bag]) -> Bag:
-        text = self._table.text(self._columns["bag"])[row].replace("\\", "/").removeprefix("./").rstrip("/")
+    def _bag(self, row: int, text: str, bags: abc.Sequence[Bag]) -> Bag:
+        text = text.replace("\\", "/").removeprefix("./").rstrip("/")
         found = [bag for bag in bags if bag.name == text] or [bag for bag in bags if text in _names(bag)]
         if len(found) != 1:
             known = listing(bag.name or bag.files[0].name for bag in bags if bag.name or bag.files)

@@ -127,10 +127,11 @@ class FilesReader(KindReader):
             self._line_up(sample.recording, sample.series)
         beyond = [name for name in dict.fromkeys(self._beyond_groups) if not sample.recording.has_asked_for(name)]
         self._beyond_groups = beyond
-        self._unmapped = frozenset(() if self.is_shipped else sample.recording.unused())
+        unmapped = [] if self.is_shipped else sample.recording.unused()
+        self._unmapped = frozenset(unmapped)
         notes += self._notes(refs, sample)
         self._made = LruCache(2)  # So that no file stays open.
-        unmapped = [] if self.is_shipped else [*sample.recording.unused(), *beyond]
+        unmapped += [] if self.is_shipped else beyond
         return self.view(self._stored, EpisodeTable.of_refs(refs), notes, unmapped)
 
     def _refs(self, places: list[Place]) -> list[EpisodeRef]:

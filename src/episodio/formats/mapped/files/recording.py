@@ -82,7 +82,7 @@ class Recording:
     def file(self, origin: Origin) -> str:
         pattern = next((origin[key] for key in FILE_KEYS if key in origin), None)
         if pattern is None and self.place.is_folder:
-            has = str(self.tree.absent(self.folder, "*")).partition(". ")[2]
+            has = self.tree.contents(self.tree.path(self.folder))
             raise DataError(f"the episode is a folder, so say which file holds the values. {has}", code=Code.UNFIT)
         if pattern is None:
             return self.place.name

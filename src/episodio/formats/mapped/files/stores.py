@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy
 
 from episodio.codecs.text import normalised
 from episodio.containers import hdf5
 from episodio.containers.blocks import BlockedArray
-from episodio.containers.npz import NpzFile
+from episodio.containers.npz import NpzFile, npy_header
 from episodio.containers.table import Table, read_table
 from episodio.formats.mapped.files.tree import Tree
 from episodio.model.columns import Column, Deferred
@@ -88,9 +87,8 @@ class _Npy(Node):
 
     def __init__(self, path: Path) -> None:
         with open_file(path) as file:
-            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-            shape, self._is_fortran, dtype = read_header(file)
-            self._path, self._start = path, file.tell()
+            shape, self._is_fortran, dtype, self._start = npy_header(file)
+        self._path = path
         if dtype.hasobject:
             raise DataError("it holds a pickle, which is never run. Save plain arrays, or JSON.", code=Code.UNFIT)
         if self._start + prod(shape) * dtype.itemsize != file_state(path)[0]:

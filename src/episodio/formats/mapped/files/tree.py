@@ -77,9 +77,13 @@ class Tree:
             if not (patterns.is_plain(level) and (here / patterns.as_text(level)).is_dir()):
                 break
             here = here / patterns.as_text(level)
-        files, folders = entries(self.confined(here))
+        return DataError(f"nothing matches {pattern!r}. {self.contents(here)}", code=Code.MISSING)
+
+    def contents(self, folder: Path) -> str:
+        """As a sentence."""
+        files, folders = entries(self.confined(folder))
         has = listing([*(f"{inner.name}/" for inner in folders), *(file.name for file in files)], 12) or "nothing"
-        return DataError(f"nothing matches {pattern!r}. {here} has: {has}.", code=Code.MISSING)
+        return f"{folder} has: {has}."
 
 
 def _normal(folder: str, name: str) -> str:
