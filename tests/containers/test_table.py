@@ -86,6 +86,7 @@ def test_a_commented_row_is_no_value(tmp_path, text, x):
 
 
 def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    assert not table_of(tmp_path, "a,x\n1,1\n#N/A,2\n").may_hold_comments
     with pytest.raises(DataError, match=r"line 3.*not a number"):
         table_of(tmp_path, "x\n1\n#N/A\n2\n").numbers("x")
 

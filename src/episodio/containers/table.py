@@ -66,7 +66,7 @@ class Table:
     @cached_property
     def may_hold_comments(self) -> bool:
         """Whether some of its rows start with #, and others do not."""
-        return len({cell.startswith("#") for cell in self._columns[0]}) > 1
+        return len({cell.startswith("#") and not _CELL_ERROR.fullmatch(cell) for cell in self._columns[0]}) > 1
 
     def require_every_row(self, name: str) -> None:
         """For a column whose rows count, so that none can be passed over."""
