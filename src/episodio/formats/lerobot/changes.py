@@ -114,12 +114,8 @@ def fitted(view: View, existing: View) -> View:
         if stored and spec.dtype == OPAQUE:
             _require_type(key, stored.hints[ARROW], spec.hints[ARROW], is_fixed=True)
     view = view.with_notes(*declarations.lost_in_appending(view, theirs))
-    return view.with_notes(*_episode_values(view, existing), *stale_side_files(existing), *_stale_totals(existing))
-
-
-def _stale_totals(existing: View) -> Iterator[Note]:
-    text = "this total in info.json no longer holds, and is left out"
-    return (Note(Kind.LOSS, "stale-total", key, text) for key in existing.schema.metadata if key.startswith("total_"))
+    totals = declarations.stale_totals(theirs.metadata)
+    return view.with_notes(*_episode_values(view, existing), *stale_side_files(existing), *totals)
 
 
 def _require_type(key: str, stored: Any, given: Any, is_fixed: bool) -> None:

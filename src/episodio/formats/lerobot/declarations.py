@@ -1,6 +1,6 @@
 """What info.json declares: written from the schema and the sources' own words, and compared between two datasets."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from episodio.codecs.video.contents import Extras
@@ -58,9 +58,13 @@ def other_keys(view: View, infos: list[Mapping[str, Any]], is_whole: bool) -> tu
     keys = {key: metadata.get(key) for info in infos for key in _others(info)}
     for key, kind in (("robot_type", str), ("tools", list)):  # They may have come by way of another format.
         keys |= {key: metadata[key]} if isinstance(metadata.get(key), kind) else {}
-    stale = [] if is_whole else list(filter(_is_total, keys))
+    stale = [] if is_whole else stale_totals(keys)
+    return _without(keys, tuple(note.field for note in stale)), stale
+
+
+def stale_totals(keys: Iterable[str]) -> list[Note]:
     text = "this total in info.json no longer holds, and is left out"
-    return _without(keys, tuple(stale)), [Note(Kind.LOSS, "stale-total", key, text) for key in stale]
+    return [Note(Kind.LOSS, "stale-total", key, text) for key in keys if _is_total(key)]
 
 
 def declare(

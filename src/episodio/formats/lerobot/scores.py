@@ -37,6 +37,11 @@ def score_files(root: Path) -> list[Path]:
     return [file for file in found if _FILE.fullmatch(relative_name(file, root))]
 
 
+def own_metadata(rows: ParquetRows) -> dict[bytes, bytes]:
+    """Without what the library that wrote the file says of its rows and columns."""
+    return {k: v for k, v in (rows.schema.metadata or {}).items() if k not in (b"pandas", b"huggingface")}
+
+
 def score_field(root: Path, path: Path, indexes: np.ndarray, lengths: np.ndarray) -> Field:
     """Raises unless each row stands for one frame. The episodes are in order."""
     import pyarrow as pa
@@ -57,8 +62,7 @@ def score_field(root: Path, path: Path, indexes: np.ndarray, lengths: np.ndarray
             raise DataError("it has no values by frame")
         if not fits or len(np.unique(found)) < len(found) or ((found < 0) | (found >= lengths.sum())).any():
             raise DataError("its rows no longer match the dataset's frames")
-    metadata = {k: v for k, v in (rows.schema.metadata or {}).items() if k not in (b"pandas", b"huggingface")}
-    stored = ScoreFile(relative_name(path, root), tuple(rows.names), metadata)
+    stored = ScoreFile(relative_name(path, root), tuple(rows.names), own_metadata(rows))
     return Field(OPAQUE, label=stored.name.removesuffix(".parquet"), hints={ARROW: pa.struct(values), SCORES: stored})
 
 

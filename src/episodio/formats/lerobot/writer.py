@@ -351,9 +351,8 @@ def _after_earlier_scores(root: Path, ours: scores.ScoreFile, tables: Iterator[A
     with parsing(root / ours.name):
         rows = ParquetRows(root / ours.name)
         earlier = rows.table(rows.names).replace_schema_metadata(None)
-    metadata = {k: v for k, v in (rows.schema.metadata or {}).items() if k not in (b"pandas", b"huggingface")}
     later = (table.select(rows.names).cast(earlier.schema) for table in tables)
-    return ours._replace(metadata=metadata), chain([earlier], later)
+    return ours._replace(metadata=scores.own_metadata(rows)), chain([earlier], later)
 
 
 def _pretty(content: Any) -> str:
