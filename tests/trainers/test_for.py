@@ -117,6 +117,23 @@ def test_a_gripper_of_another_range_is_pointed_out(convert):
     assert "expects 0 for closed" in convert("openvla", set="action[6] = -1", dry_run=True).plan
 
 
+@pytest.mark.parametrize("odd", [1, 19])
+def test_the_gripper_of_every_episode_is_judged(convert, tmp_path, odd):
+    def episode(gripper):
+        action = np.full((3, 7), gripper, np.float32)
+        return {"image": numbered_frames(range(3)), "state": action, "action": action, "task": np.full(3, "push")}
+
+    source = saved(tmp_path / "a", *(episode(-1 if number == odd else 1) for number in range(20)))
+    output = convert("openvla", source).output
+    assert str(load(output, "episodio.json")["notes"]).count("expects 0 for closed") == 1
+    for path in (source, output):
+        assert "in episode" in str(episodio.check(path, trainer="openvla", progress=False)["findings"])
+    assert f"-1 to -1 in episode {odd}," in str(episodio.check(source, trainer="openvla", progress=False)["findings"])
+    good = convert("openvla", source, "good", episodes="2:19").output
+    said = load(good, "episodio.json")["notes"], episodio.check(good, trainer="openvla", progress=False)["findings"]
+    assert "0 for closed" not in str(said)
+
+
 @pytest.mark.parametrize("trainer", ["octo", "act"])
 def test_no_filler_is_left_to_learn_from(convert, tmp_path, trainer):
     episode = {"image": numbered_frames(range(5)), "action": ramp(0, 3)[:5] * (np.arange(5) > 0)[:, None]}

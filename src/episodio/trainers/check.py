@@ -23,8 +23,9 @@ def trainer_findings(name: str, view: View) -> list[Finding]:
 
 def _objections(name: str, trainer: Trainer, view: View) -> Iterator[Objection]:
     format, advice = view.sources[0].reader.format, f"`episodio convert --for {name}` writes a copy that loads."
+    needs = (*trainer.needs, *trainer.episode_needs)
     if format == trainer.format:
-        yield from (objection for need in trainer.needs for objection in need(view))
+        yield from (objection for need in needs for objection in need(view))
         for text, is_fatal in (objection for need in trainer.stored_needs for objection in need(view)):
             yield Objection(f"{text} {advice}" if is_fatal else text, is_fatal)
         return
@@ -34,4 +35,4 @@ def _objections(name: str, trainer: Trainer, view: View) -> Iterator[Objection]:
     except UsageError as error:
         yield Objection(str(error))
     else:
-        yield from (objection for need in trainer.needs for objection in need(view))
+        yield from (objection for need in needs for objection in need(view))

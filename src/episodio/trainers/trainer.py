@@ -31,6 +31,7 @@ class Trainer:
     writing: Mapping[str, Any] = field(default_factory=dict)  # The write options that it insists on.
     companions: Callable[[Plan], Mapping[str, Companion]] = lambda plan: {}
     place: Callable[[Path, str | None], Path] = lambda output, name: output  # Where it looks, given -o and --name.
+    episode_needs: Sequence[Need] = ()  # They read every episode, so a conversion leaves them to `prepare`.
 
 
 def trainer_named(name: str) -> Trainer:
