@@ -189,6 +189,30 @@ def test_an_index_that_is_left_as_it_was_changes_nothing(cli, worded, tmp_path, 
     assert episodio.diff(worded, tmp_path / "b", progress=False)["equal"]
 
 
+@pytest.mark.parametrize(
+    ("stored", "cell", "expected"),
+    [
+        (0.0012, "1e-3", 0.001),
+        (0.0012, "1E-03", 0.001),
+        (0.0012, "1.00E-03", 0.001),
+        (0.001234, "1.23e-3", 0.00123),
+        (1.2e-12, "1e-12", 1e-12),
+        (1200, "1e3", 1000),
+        (1_000_003, "1e6", 1_000_000),
+        (0.001204, "1.20E-03", 0.001204),
+        (1.0000001e-7, "1E-07", 1.0000001e-7),
+        (np.float32(1e-7), "1e-07", np.float32(1e-7)),
+        (10**12 + 3, "1E+12", 10**12 + 3),
+        (2**62 + 1, "4.61168601842739e+18", 2**62 + 1),
+    ],
+)
+def test_an_exponent_is_rounding_only_as_a_spreadsheet_writes_it(label, tmp_path, stored, cell, expected):
+    source = save(tmp_path / "a", [e | {"gain": stored} for e in episodes(1)])
+    episodio.index(source, path := tmp_path / "labels.csv", measures=True, progress=False)
+    edit(path, gain={0: cell})
+    assert label(None, source)[0].attributes["gain"] == expected
+
+
 def test_an_edited_index_changes_the_edited_cells_alone(label, worded, tmp_path):
     episodio.index(worded, path := tmp_path / "labels.csv", measures=True, progress=False)
     rounded = {"seed": {1: "9.22337E+18", 2: "5"}, "gain": {1: "0.142857149", 2: "0.3"}}

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
@@ -26,6 +27,8 @@ from episodio.options.curation import Curation
 from episodio.options.io import WorkerOptions
 from episodio.storage.files import locate, read_bytes
 from episodio.transforms.revision import Revision, reworded, text_keys, with_blank_task, with_values
+
+_SAVED_EXPONENT = re.compile(r"-?\d([.,]\d+)?E[+-]\d{2,3}")  # As in 1.20E-03. People type 1e-3.
 
 
 def labelled(views: Sequence[View], curation: Curation, options: WorkerOptions) -> list[View]:
@@ -180,10 +183,13 @@ def _is_same(row: Label, header: str, value: Any) -> bool:
         return repr(float(shown)) == repr(value)
     # A spreadsheet saves a long number as it shows it, rounded.
     _, digits, last = shown.as_tuple()
+    has_exponent, is_saved = "e" in cell.lower(), _SAVED_EXPONENT.fullmatch(cell)
+    if has_exponent and not (is_saved and len(digits) > 2):
+        last = min(int(last), shown.adjusted() - 5)  # It shows six digits, but leaves off the zeros at their end.
     if isinstance(value, int):
-        slack = 10.0 ** min(int(last), 20) if "e" in cell.lower() else 1e-14 * abs(value)
+        slack = 10.0 ** min(int(last), 20) if is_saved or (has_exponent and len(digits) > 5) else 1e-14 * abs(value)
     else:
-        slack = 10.0 ** min(int(last), 300) if len(digits) > 5 or "e" in cell.lower() else 5e-10
+        slack = 10.0 ** min(int(last), 300) if len(digits) > 5 or has_exponent else 5e-10
     return bool(abs(shown - Decimal(value)) <= slack / 2)
 
 
