@@ -15,13 +15,14 @@ import numpy as np
 from episodio.containers.spreadsheet import valid_text
 from episodio.engine.index import episode_values
 from episodio.engine.labels import Label, Labels, column_name, is_number, parse_answer, read_labels
+from episodio.engine.measures import steps_in
 from episodio.engine.progress import Console
 from episodio.engine.scan import scan_positions
 from episodio.engine.workers import start_workers
 from episodio.model.episode import Ending, episode_task
 from episodio.model.errors import Location, UsageError, catch_data_error, counted, listing, unknown_name
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import TEXT, Field, Role, Schema
+from episodio.model.schema import TEXT, Field, Schema
 from episodio.model.view import View
 from episodio.options.curation import Curation
 from episodio.options.io import WorkerOptions
@@ -65,7 +66,7 @@ def _stored(keys: list[str], view: View, position: int) -> _Stored | None:
         source = view.sources[ref.source]
         episode = source.read(ref, is_checked=False)
         values = {key: np.asarray(episode.attributes[key]).item() for key in keys if key in episode.attributes}
-        steps = max(0, len(episode) - view.schema.alignment.extra_rows)
+        steps = steps_in(episode, view.schema)
         return _Stored(steps, episode_task(episode, view.schema) or "", episode.ending, values)
     return None
 
@@ -266,8 +267,8 @@ def _with_room(
                     episodes=lacking,
                 )
             )
-    view = with_values(view, specs, defaults)
-    if any(part.task is not None for part in parts) and _task_key(schema) is None:
+    view = with_values(view, specs, defaults, lenient=True)
+    if any(part.task is not None for part in parts) and schema.task_key is None:
         if "task" in schema.fields:
             raise UsageError("The labels' tasks need the name task, and the field of that name is not text.")
         view = with_blank_task(view, "task")
@@ -318,12 +319,8 @@ def _number(row: Label, header: str) -> float | None:
         return parse_answer(cell)
 
 
-def _task_key(schema: Schema) -> str | None:
-    return schema.key_of(Role.TASK) or next((k for k, s in schema.attributes.items() if s.role is Role.TASK), None)
-
-
 def _task_notes(schema: Schema, *notes: Note) -> Iterator[Note]:
-    if key := _task_key(schema):
+    if key := schema.task_key:
         yield from (note.about(schema.origin_of(key)) for note in notes)
     text = "still stands for the old wording, if it was made from the instruction (--drop leaves it out)"
     yield from schema.notes(

@@ -163,6 +163,11 @@ class Schema:
     def key_of(self, role: Role) -> str | None:
         return next(iter(self.with_role(role)), None)
 
+    @property
+    def task_key(self) -> str | None:
+        """The instruction at each step, or else the episode's."""
+        return self.key_of(Role.TASK) or next((k for k, s in self.attributes.items() if s.role is Role.TASK), None)
+
     def cameras(self) -> dict[str, Field]:
         return {key: spec for key, spec in self.fields.items() if spec.image}
 

@@ -80,10 +80,6 @@ def main_and_wrist(schema: Schema) -> tuple[list[str], list[str]]:
     return [key for key in cameras if key not in on_wrist], on_wrist
 
 
-def task_key(schema: Schema) -> str | None:
-    return schema.key_of(Role.TASK) or next((k for k, s in schema.attributes.items() if s.role is Role.TASK), None)
-
-
 def instructions(key: str, episode: EpisodeData) -> np.ndarray:
     """One for each step."""
     if key in episode.attributes:
@@ -93,7 +89,7 @@ def instructions(key: str, episode: EpisodeData) -> np.ndarray:
 
 def with_instruction(view: View, name: str) -> View:
     """At each step, and under this name."""
-    key = task_key(view.schema)
+    key = view.schema.task_key
     if key is None or key in view.schema.fields:
         return fields.rename(view, {key: name}) if key else view
     note = Note(Kind.INFO, "added", name, "the episode's {key}, at each step", key=key)

@@ -8,7 +8,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import TEXT, Field, Role
 from episodio.model.view import View
 from episodio.trainers import dlimp, needs
-from episodio.trainers.inputs import task_key, width
+from episodio.trainers.inputs import width
 from episodio.trainers.trainer import Objection, Trainer
 from episodio.transforms import fields
 
@@ -23,7 +23,7 @@ def _prepare(view: View) -> View:
 
 
 def _instruction(view: View) -> Iterator[Objection]:
-    if not task_key(view.schema):
+    if not view.schema.task_key:
         yield Objection("There is no instruction, and finetune.py needs one, even if it is empty.")
 
 

@@ -13,7 +13,7 @@ from episodio.model.notes import Kind, Note
 from episodio.model.schema import Field, Schema
 from episodio.model.view import Transform, View
 from episodio.trainers import dlimp, needs
-from episodio.trainers.inputs import action_key, instructions, task_key, width
+from episodio.trainers.inputs import action_key, instructions, width
 from episodio.trainers.trainer import Objection, Trainer
 
 _ENCODINGS = {7: "EEF_POS", 10: "EEF_R6"}
@@ -38,7 +38,7 @@ def _note_blank(key: str, episode: EpisodeData) -> EpisodeData:
 
 
 def _instruction(view: View) -> Iterator[Objection]:
-    if not (key := task_key(view.schema)) or all(_is_blank(key, episode) for episode in view):
+    if not (key := view.schema.task_key) or all(_is_blank(key, episode) for episode in view):
         yield Objection('No episode has an instruction, so all would be skipped. Give --task "pick up the cube".')
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from episodio.model.episode import Ending, EpisodeData
 from episodio.model.errors import UsageError
 from episodio.model.notes import Kind, Note
-from episodio.model.schema import FLAGS, TEXT, Field, Role, Schema
+from episodio.model.schema import FLAGS, TEXT, Field, Role
 from episodio.model.view import Transform, View
 from episodio.transforms import fields, vectors
 
@@ -53,12 +53,8 @@ def supply_task(views: Sequence[View], task: str) -> list[View]:
     return [_supply_task(view, name, task) for view in views]
 
 
-def _task_key(schema: Schema) -> str | None:
-    return schema.key_of(Role.TASK) or next((k for k, s in schema.attributes.items() if s.role is Role.TASK), None)
-
-
 def _supply_task(view: View, name: str, task: str) -> View:
-    schema, key = view.schema, _task_key(view.schema)
+    schema, key = view.schema, view.schema.task_key
     if key is None:
         if name in schema.fields:
             raise UsageError(f"--task needs the name {name}, and the field of that name is not text. Use --rename.")

@@ -22,6 +22,7 @@ from episodio.options.edits import Edits
 from episodio.transforms import defaults, fields
 from episodio.transforms.alignment import REPEATED, next_observations, twins_of
 from episodio.transforms.merge import aligned, match_elements, merge, same_value
+from episodio.transforms.revision import with_values
 
 SOURCE_INDEX, SOURCE_NAME = "source_index", "source_name"
 MIX_VERSION = 1
@@ -230,7 +231,8 @@ def _filled(view: View, known: Schema, observed: Mapping[str, str]) -> View:
     blanks = {key: _fillable(key, _as_filler(s)) for key, s in known.attributes.items() if key not in own.attributes}
     note = Note(Kind.EDIT, "absent", "", "is absent from {source}, and blank there", source=path)
     values = {key: _blank_value(spec) for key, spec in blanks.items()}
-    return _with_attributes(view, blanks, values).with_notes(*(note.about(known.origin_of(key)) for key in blanks))
+    view = with_values(view, blanks, values) if blanks else view
+    return view.with_notes(*(note.about(known.origin_of(key)) for key in blanks))
 
 
 def _fillable(key: str, spec: Field) -> Field:
@@ -270,17 +272,6 @@ def _following(key: str, episode: EpisodeData) -> Column:
     return held_row(episode.columns[key])[1:]
 
 
-def _with_attributes(view: View, specs: Mapping[str, Field], values: Mapping[str, Any]) -> View:
-    if not specs:
-        return view
-    schema = replace(view.schema, attributes={**view.schema.attributes, **specs})
-    return view.then(Transform(schema, partial(_add_attributes, values)))
-
-
-def _add_attributes(values: Mapping[str, Any], episode: EpisodeData) -> EpisodeData:
-    return replace(episode, attributes={**episode.attributes, **values})
-
-
 def _with_masks(views: Sequence[View], real: Sequence[Mapping[str, int]], widths: Mapping[str, int]) -> list[View]:
     """True where a value is the source's own. An observation's mask serves its twin too."""
     views, schema = list(views), views[0].schema
@@ -297,7 +288,7 @@ def _with_masks(views: Sequence[View], real: Sequence[Mapping[str, int]], widths
             if key in schema.fields:
                 views[at] = fields.add_constant(views[at], name, mask, value, why)
             else:
-                views[at] = _with_attributes(views[at], {name: mask}, {name: value}).with_notes(why)
+                views[at] = with_values(views[at], {name: mask}, {name: value}).with_notes(why)
     return views
 
 
@@ -335,7 +326,7 @@ def _as_members(views: Sequence[View], record: list[dict[str, Any]]) -> list[Vie
     for number, (view, entry) in enumerate(zip(views, record, strict=True)):
         why = Note(Kind.EDIT, "added", "", "the number of the episode's source")
         view = fields.add_constant(view, SOURCE_INDEX, Field("int64", hints={MIX: True}), number, why)
-        view = _with_attributes(view, {SOURCE_NAME: Field(TEXT, hints={MIX: True})}, {SOURCE_NAME: entry["name"]})
+        view = with_values(view, {SOURCE_NAME: Field(TEXT, hints={MIX: True})}, {SOURCE_NAME: entry["name"]})
         hints = {**view.schema.hints, MIX: Member(), SOURCE_INDEX: indexes}
         members.append(view.described(metadata=metadata, fps=fps, hints=hints).with_notes(*notes))
     return members

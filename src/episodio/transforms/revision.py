@@ -127,10 +127,10 @@ def _with_task(schema: Schema, task: str, episode: EpisodeData) -> EpisodeData:
     return episode.with_columns({key: np.full(old.shape, task, object) for key in (own, *echoes)})
 
 
-def with_values(view: View, specs: Mapping[str, Field], defaults: Mapping[str, Any]) -> View:
-    """New values of an episode, which a revision then sets."""
+def with_values(view: View, specs: Mapping[str, Field], defaults: Mapping[str, Any], lenient: bool = False) -> View:
+    """New values of an episode, which a revision may then set."""
     schema = replace(view.schema, attributes={**view.schema.attributes, **specs})
-    return view.then(Transform(schema, partial(_add_values, dict(defaults)), lenient=True))
+    return view.then(Transform(schema, partial(_add_values, dict(defaults)), lenient=lenient))
 
 
 def _add_values(defaults: Mapping[str, Any], episode: EpisodeData) -> EpisodeData:
