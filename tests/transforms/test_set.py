@@ -211,6 +211,12 @@ def test_stored_values_that_are_rounded_are_a_loss(tmp_path, text, cast, is_lost
             episodio.convert(source, tmp_path / "c", set=text, lossless=True, progress=False)
 
 
+def test_rounding_in_a_field_that_is_dropped_after_use_is_still_a_loss(tmp_path):
+    source = save_episodes(tmp_path / "a", [COLUMNS])
+    edits = {"set": ["v = concat(nanoseconds, reward)", "w = v"], "drop": "v"}
+    assert "--set rounds" in str(episodio.convert(source, tmp_path / "b", progress=False, **edits).losses)
+
+
 def test_a_stored_nan_passes_through(tmp_path):
     view = edited(view_over(tmp_path, {"action": np.array([np.nan, 1])}), "action = action * 2")
     np.testing.assert_array_equal(view.read(0).columns["action"], [np.nan, 2])

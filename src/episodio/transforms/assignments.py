@@ -213,9 +213,10 @@ class _Assignment:
         for read in self._finer_reads:
             is_copied = read in self.formula.term.copies
             if is_coarse or (is_copied and np.isin(rounded, np.abs(rows.values(*read))).any()):
-                text = "is {dtype}, so --set rounds what it takes from {other} (--cast gives it another type)"
-                name, other = self.spec.origin or self.key, self.schema.origin_of(read[0])
-                yield Note(Kind.LOSS, "set-rounded", name, text, dtype=self.spec.dtype, other=other)
+                text = "{key} is {dtype}, so --set rounds what it takes from {other} (--cast gives it another type)"
+                other = self.schema.origin_of(read[0])
+                # Not of the field, whose notes would go if it is dropped once another formula has used it.
+                yield Note(Kind.LOSS, "set-rounded", "", text, key=self.key, dtype=self.spec.dtype, other=other)
 
     def _fitted(self, values: np.ndarray, is_worked: bool = False) -> np.ndarray:
         fitted = values.astype(self.spec.dtype)
