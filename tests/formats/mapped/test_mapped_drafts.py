@@ -227,3 +227,21 @@ def test_steps_along_the_last_axis_are_explained_and_give_no_empty_draft(cli, tm
         save_hdf5(tmp_path / f"raw/{number}.h5", {"q": coded(1, number, steps, 2).T})
     assert "save it transposed" in cli("map", tmp_path / "raw", "-o", tmp_path / "a.toml", status=1).err
     assert not (tmp_path / "a.toml").exists()
+
+
+def test_a_draft_does_not_close_up_a_missing_frame(cli, tmp_path):
+    raw, mapping = tmp_path / "raw", tmp_path / "mapping.toml"
+    for number, steps in EPISODES:
+        save_files(raw / f"{number}", jpegs(number, steps, "cam/{}.jpg") | {"log.csv": table(number, steps)})
+        (raw / f"{number}/cam/2.jpg").unlink()
+    cli("map", raw, "-o", mapping)
+    result = cli("convert", raw, "--map", mapping, "-o", tmp_path / "out", "--to", "npz", status=1)
+    assert "lacks the file of step 2" in result.err
+
+
+def test_a_draft_asks_about_numbers_that_skip(cli, tmp_path):
+    for number, steps in EPISODES:
+        images = dict(zip((f"cam/{5 * step}.jpg" for step in steps), jpegs(number, steps, "{}").values(), strict=True))
+        save_files(tmp_path / f"raw/{number}", images | {"log.csv": table(number, steps)})
+    assert [episode.length for episode in drafted(cli, tmp_path / "raw")] == list(LENGTHS)
+    assert "Is no file missing?" in (tmp_path / "mapping.toml").read_text()

@@ -158,9 +158,12 @@ def _by_row(found: Findings, usable: list[Stream], numbered: bool) -> str:
         top += [comment("Some fields have more rows than others. Do all start together, so that the last rows can go?")]
         top += [setting("trim", int(lacking.max()))]
     entries = {stream: dict(stream.origin) for stream in chosen}
-    for entry in (entry for entry in entries.values() if "files" in entry and not numbered):
-        entry["files"] = entry["files"].replace("{step}", "{number}")
-    return _text(found, top, entries, {}, found.streams)
+    for stream, entry in entries.items():
+        if "files" in entry and not (numbered or is_short[stream]):  # In a short field, a gap is a missing file.
+            entry["files"] = entry["files"].replace("{step}", "{number}")
+    doubt = "Is no file missing? The numbers in their names give only the order, so a gap would shift the later ones."
+    doubts = {stream: doubt for stream, entry in entries.items() if "{number}" in entry.get("files", "")}
+    return _text(found, top, entries, doubts, found.streams)
 
 
 def _rate_lines(found: Findings, chosen: list[Stream]) -> Iterator[str]:

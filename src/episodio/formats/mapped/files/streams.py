@@ -131,6 +131,12 @@ def _group_pattern(tree: Tree, place: Place, has_episode: bool) -> str | None:
     return None
 
 
+def _count_steps(numbers: list[int]) -> bool:
+    """Among numbers that mostly go up by one, a gap is a missing file."""
+    gaps = np.diff(numbers)
+    return bool(gaps.all() and 2 * np.count_nonzero(gaps == 1) >= len(gaps))
+
+
 def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
     name = own or recording.place.name
     words = re.sub(r"\{\w+\}|\*|\.\w+$|\.\./", "", own) if own else ""
@@ -143,7 +149,7 @@ def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
     origin: dict[str, Any] = {"file": own} if own else {}
     if STEP in own:
         numbers = [parts["time"] for _, parts in recording.find(own.replace(STEP, "{time}"), numbered=True)]
-        are_steps = all(map(str.isdecimal, numbers)) and (np.diff(sorted(map(int, numbers))) == 1).all()
+        are_steps = all(map(str.isdecimal, numbers)) and _count_steps(sorted(map(int, numbers)))
         origin = {"files": own if are_steps else own.replace(STEP, _ORDER)}
     if own.lower().endswith(pictures.IMAGES):
         yield Stream(origin, own, stem or "image")
