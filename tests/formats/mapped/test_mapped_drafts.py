@@ -245,3 +245,48 @@ def test_a_draft_asks_about_numbers_that_skip(cli, tmp_path):
         save_files(tmp_path / f"raw/{number}", images | {"log.csv": table(number, steps)})
     assert [episode.length for episode in drafted(cli, tmp_path / "raw")] == list(LENGTHS)
     assert "Is no file missing?" in (tmp_path / "mapping.toml").read_text()
+
+
+def clock_names(form, period, start=58_421):
+    times = (start + period * step for step in range(40))
+    return [form.format(minute=16 + at // 60_000, second=at // 1000 % 60, all=at // 1000, ms=at % 1000) for at in times]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        clock_names("cam_2017_05_02_11_{minute}_{second:02}_{ms:03}.jpg", 337),
+        clock_names("cam_2017_05_02_11_{minute}_{second:02}_{ms:03}.jpg", 100),
+        clock_names("20170502_11{minute}{second:02}_{ms:03}.jpg", 100),
+        clock_names("11-{minute}-{second:02}.{ms:03}.jpg", 100),
+        clock_names("11-{minute}-{second:02}.jpg", 1000),
+        clock_names("17000000{all}_{ms:03}000000.jpg", 337),
+        clock_names("17000000{all}_{ms}.jpg", 37),
+        [f"2017-05-02_11-16-21_{step:04}.jpg" for step in range(40)],
+        [f"11-16-{21 + step // 10}_{step:04}.jpg" for step in range(40)],
+        [f"xy_{step * 17 % 23}_{step}.jpg" for step in range(40)],
+    ],
+)
+def test_frames_with_several_numbers_in_their_names_stay_in_order(cli, tmp_path, names):
+    steps = np.arange(len(names))
+    images = zip(names, jpegs(0, steps, "{}").values(), strict=True)
+    save_files(tmp_path / "raw", {f"img/{name}": image for name, image in images} | {"log.csv": table(0, steps)})
+    (episode,) = drafted(cli, tmp_path / "raw")
+    (camera,) = (key for key in episode if key.startswith("observation.images."))
+    assert frame_numbers(episode[camera]) == steps.tolist()
+
+
+def test_numbers_that_give_different_orders_are_not_guessed_at(cli, tmp_path):
+    steps = np.arange(40)
+    images = jpegs(0, steps, "{}").values()
+    files = {f"img/{step // 4}_{step * 337 % 1000}.jpg": image for step, image in zip(steps, images, strict=True)}
+    save_files(tmp_path / "raw", files | {"log.csv": table(0, steps)})
+    text = cli("map", tmp_path / "raw").out
+    assert "give different orders" in " ".join(text.replace("#", "").split())
+    assert not any("files" in entry for entry in tomllib.loads(text)["fields"].values())
+
+
+def test_files_that_share_a_number_have_no_order(cli, tmp_path):
+    save_files(tmp_path / "raw", jpegs(0, np.arange(2), "{}_7.jpg"))
+    (mapping := tmp_path / "a.toml").write_text('fps = 10\n[fields]\ncam = { files = "*_{number}.jpg" }')
+    assert "have the same number" in cli("info", tmp_path / "raw", "--map", mapping, status=1).err

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from episodio.formats.mapped.files import patterns
+from episodio.formats.mapped.files.numbering import NUMBER, STEP, run_patterns
 from episodio.formats.mapped.files.pictures import IMAGES, VIDEOS
 from episodio.formats.mapped.files.stores import ARRAYS, DOCUMENTS, TABLES, open_store
 from episodio.formats.mapped.files.tree import Tree
@@ -17,18 +18,15 @@ from episodio.model.errors import catch_data_error
 from episodio.model.manifest import MANIFEST_NAME
 from episodio.storage.files import files_under, relative_name
 
-STEP = "{step}"
 ACTION = re.compile(r"(?i)(?<![a-z])(act|actions?|cmds?|commands?|commanded|targets?|ctrl|master|leader)(?![a-z])|^u$")
 TIME = re.compile(
     r"(?i)(.*[/_. -])?(t|ts|time|times|stamps?|time_?stamps?|seconds|secs?)([_ (\[]+(s|sec|ms|us|ns)[)\]]?)?"
 )
 _KINDS = (ARRAYS, TABLES, DOCUMENTS, VIDEOS, (".npy",), IMAGES, (".txt",))  # The earlier are likelier to be episodes.
-_NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 _SENSOR = r"cam|camera|view|sensor|arm|joint|gripper|robot|depth|rgb|colou?r|left|right|front|wrist|top|side|images?"
 _ONE_STEP = re.compile(r"(?i)(frame|step|im|img|obs|state|t)?[_-]?[\d.]+\.(npy|npz|json)")
 _SPLITS = {"train", "val", "valid", "validation", "test", "eval"}
 _TOGETHER = 0.9  # The least share of a recording that all its logs cover.
-_MOST_SENSORS = 8  # Values of a number in a name, beyond which it counts steps.
 
 
 class Arrangement(NamedTuple):
@@ -72,12 +70,12 @@ def _units(tree: Tree) -> Iterator[str]:
     for file in files_under(tree.root, *(suffix for kind in _KINDS for suffix in kind)):
         folder, name = posixpath.split(relative_name(file, tree.root))
         if name.lower().endswith(IMAGES) or _ONE_STEP.fullmatch(name):
-            runs[folder, _NUMBER.sub("0", name)].append(name)
+            runs[folder, NUMBER.sub("0", name)].append(name)
         elif not name.endswith(MANIFEST_NAME):
             yield patterns.escape(posixpath.join(folder, name))
     for (folder, _), names in runs.items():
-        if _NUMBER.search(names[0]) and not _holds_steps(tree, posixpath.join(folder, names[0])):
-            yield from (posixpath.join(patterns.escape(folder), run) for run in _numbered(names))
+        if NUMBER.search(names[0]) and not _holds_steps(tree, posixpath.join(folder, names[0])):
+            yield from (posixpath.join(patterns.escape(folder), run) for run in run_patterns(names))
         elif not names[0].lower().endswith(IMAGES):
             yield from (patterns.escape(posixpath.join(folder, name)) for name in names)
 
@@ -91,18 +89,6 @@ def _holds_steps(tree: Tree, name: str) -> bool:
             rows = [shape[0] for shape in shapes]
             return any(len(shape) > 1 and 2 * sum(abs(n - shape[0]) < 2 for n in rows) > len(rows) for shape in shapes)
     return False
-
-
-def _numbered(names: list[str]) -> list[str]:
-    split = [_NUMBER.split(patterns.escape(name)) for name in names]
-    counts = {at: len({pieces[at] for pieces in split}) for at in range(1, len(split[0]), 2)}
-    counter = max(counts, key=lambda at: (counts[at], len(split[0][at]), at))
-
-    def piece(at: int, text: str) -> str:
-        is_free = at in counts and counts[at] > 1 and (counts[at] > _MOST_SENSORS or counts[at] == len(names))
-        return STEP if at == counter else "*" if is_free else text
-
-    return list(dict.fromkeys("".join(map(piece, range(len(pieces)), pieces)) for pieces in split))
 
 
 def _form(name: str) -> str:

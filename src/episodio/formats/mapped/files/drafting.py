@@ -162,7 +162,7 @@ def _by_row(found: Findings, usable: list[Stream], numbered: bool) -> str:
         if "files" in entry and not (numbered or is_short[stream]):  # In a short field, a gap is a missing file.
             entry["files"] = entry["files"].replace("{step}", "{number}")
     doubt = "Is no file missing? The numbers in their names give only the order, so a gap would shift the later ones."
-    doubts = {stream: doubt for stream, entry in entries.items() if "{number}" in entry.get("files", "")}
+    doubts = {stream: doubt for stream, entry in entries.items() if "{step}" not in entry.get("files", "{step}")}
     return _text(found, top, entries, doubts, found.streams)
 
 

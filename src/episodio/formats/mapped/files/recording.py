@@ -324,15 +324,19 @@ class Recording:
         )
         steps = np.array([int(parts["step"]) for _, parts in found]) if "step" in parts else None
         if "number" in parts and times is None and steps is None:  # As numbers, 0.5 follows 0.25.
-            return [name for name, _ in sorted(found, key=lambda file: Decimal(file[1]["number"]))], None, None
-        if (numbers := steps if times is None else times) is None:
+            numbers: np.ndarray | None = np.array([Decimal(parts["number"]) for _, parts in found], object)
+        else:
+            numbers = steps if times is None else times
+        if numbers is None:
             return names, None, None
         order = np.argsort(numbers, kind="stable")
         if len(twice := np.flatnonzero(np.diff(numbers[order]) == 0)):
             both = " and ".join(names[at] for at in order[twice[0] : twice[0] + 2])
             raise DataError(f"{both} have the same number. Make the pattern match one of them.")
         names = [names[at] for at in order]
-        return (names, None, numbers[order]) if times is None else (names, numbers[order], None)
+        if times is not None:
+            return names, times[order], None
+        return names, None, None if steps is None else steps[order]
 
     def _of_files(self, name: str, files: list[str], origin: Origin, known: Field | None) -> tuple[Column, Field]:
         if not has_suffix(Path(files[0]), ".npy", ".npz", ".json", ".h5", ".hdf5"):

@@ -13,7 +13,8 @@ import numpy as np
 
 from episodio.containers import hdf5
 from episodio.formats.mapped.files import patterns, pictures
-from episodio.formats.mapped.files.arrangement import STEP, TIME, arrange, shared_start
+from episodio.formats.mapped.files.arrangement import TIME, arrange, shared_start
+from episodio.formats.mapped.files.numbering import ORDER, STEP, ordering_part
 from episodio.formats.mapped.files.places import find_cuts, find_groups
 from episodio.formats.mapped.files.recording import Place, Recording, are_stamps
 from episodio.formats.mapped.files.stores import Store, open_hdf5, open_store
@@ -23,7 +24,6 @@ from episodio.model.errors import DataError, catch_data_error, parsing
 from episodio.model.schema import Field
 from episodio.transforms.sync import SECOND, usual_period
 
-_ORDER = "{number}"  # Numbers that skip may be times. If not, they only give the order.
 _SAMPLED, _MOST_STREAMS = 16, 500
 _STAMP_PART = re.compile(r"(?i)(.*[/_. -])?(nanosecs?|nsecs?)")
 _ELEMENT = re.compile(r"(?i)(.*?)[_. \[-]*(\d+\]?|(?<![a-z])[qr]?[xyzw]|(?<![a-z])(roll|pitch|yaw))")
@@ -131,12 +131,6 @@ def _group_pattern(tree: Tree, place: Place, has_episode: bool) -> str | None:
     return None
 
 
-def _count_steps(numbers: list[int]) -> bool:
-    """Among numbers that mostly go up by one, a gap is a missing file."""
-    gaps = np.diff(numbers)
-    return bool(gaps.all() and 2 * np.count_nonzero(gaps == 1) >= len(gaps))
-
-
 def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
     name = own or recording.place.name
     words = re.sub(r"\{\w+\}|\*|\.\w+$|\.\./", "", own) if own else ""
@@ -148,9 +142,13 @@ def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
         return
     origin: dict[str, Any] = {"file": own} if own else {}
     if STEP in own:
-        numbers = [parts["time"] for _, parts in recording.find(own.replace(STEP, "{time}"), numbered=True)]
-        are_steps = all(map(str.isdecimal, numbers)) and _count_steps(sorted(map(int, numbers)))
-        origin = {"files": own if are_steps else own.replace(STEP, _ORDER)}
+        found = recording.find(own.replace(STEP, ORDER), numbered=True)
+        part = ordering_part(own, [(file, parts["number"]) for file, parts in found])
+        origin = {"files": own.replace(STEP, part or ORDER)}
+        if part is None:
+            problem = "the numbers in its names give different orders. Put {number} on the one that counts, or none."
+            yield Stream(origin | {"files": own.replace(STEP, "*")}, own, stem or "image", problem=problem)
+            return
     if own.lower().endswith(pictures.IMAGES):
         yield Stream(origin, own, stem or "image")
         return
@@ -313,9 +311,9 @@ def _unit(values: np.ndarray) -> str | None:
 
 def _name_numbers(stream: Stream, recording: Recording, has_clocks: bool) -> bool:
     """Whether the numbers in its files' names are times."""
-    if _ORDER not in stream.origin["files"]:
+    if ORDER not in stream.origin["files"]:
         return False
-    pattern = stream.origin["files"].replace(_ORDER, "{time}")
+    pattern = stream.origin["files"].replace(ORDER, "{time}")
     numbers = np.sort([float(parts["time"]) for _, parts in recording.find(pattern, numbered=True)])
     unit = _unit(numbers) if np.median(np.diff(numbers) if len(numbers) > 1 else 1) != 1 else None
     if unit and (has_clocks or numbers[0] >= _EPOCHS["s"] or (numbers % 1).any()):
