@@ -105,3 +105,9 @@ def test_only_text_that_is_used_needs_to_be_utf8(tmp_path):
 
 def test_expected_names_find_the_header(tmp_path):
     assert table_of(tmp_path, "by,me\nStart,End\na,b\n", expected=["start", "end"]).text("end") == ["b"]
+
+
+def test_names_with_commas_above_decimal_points_are_a_header(tmp_path):
+    table = table_of(tmp_path, '"0,0","0,1"\n0.25,0.5\n0.75,1\n')
+    assert (table.names, table.numbers("0,1").tolist()) == (["0,0", "0,1"], [0.5, 1])
+    assert table_of(tmp_path, '"0,5","0,1"\n"0,25",1\n').numbers("0").tolist() == [0.5, 0.25]

@@ -199,6 +199,8 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
                 raise DataError(problem, Location(path, part=f"line {line}"))
             cells[:] = (cells + [""] * width)[:width]
     names = [name.encode(errors="surrogateescape").decode(errors="replace") for name in header[:width]]
+    if not names[0] and all(names[1:]) and width > 1 and "index" not in map(_folded, names):
+        names[0] = "index"  # As pandas saves a frame.
     is_counting = bool(body) and body[0][1] == names == [*map(str, range(width))]
     is_header = is_counting and _are_written_otherwise(body[1:], width)
     body = body[is_header:]
@@ -292,12 +294,18 @@ def _header(rows: Sequence[Row], expected: Collection[str]) -> tuple[int, list[s
     if cells[first:] and cells[first] == ["", *map(str, range(len(cells[first]) - 1))]:
         return first + 1, ["index", *cells[first][1:]]  # As pandas saves an array.
     if not first or 2 * max(filled[:first]) < usual:
-        if all(_is_number(cell) or not cell for cell in cells[first]):
+        if all(_is_number(cell) or not cell for cell in cells[first]) and not _starts_with_pairs(cells[first:]):
             return first, [str(at) for at in range(len(cells[first]))]
         return first + 1, cells[first]
     ties = [at for at in range(first) if filled[at] == max(filled[:first])]
     at = ties[-1] if first < len(cells) and len(cells[ties[0]]) <= 2 else ties[0]
     return at + 1, cells[at]
+
+
+def _starts_with_pairs(rows: Sequence[Sequence[str]]) -> bool:
+    """Names such as "0,1" are no decimal numbers above cells that all have points for that."""
+    later = "".join(cell for row in rows[1:] for cell in row if _is_number(cell))
+    return "." in later and "," not in later and any("," in c and not _GROUPED[","].fullmatch(c) for c in rows[0])
 
 
 def _folded(name: str) -> str:

@@ -290,3 +290,47 @@ def test_files_that_share_a_number_have_no_order(cli, tmp_path):
     save_files(tmp_path / "raw", jpegs(0, np.arange(2), "{}_7.jpg"))
     (mapping := tmp_path / "a.toml").write_text('fps = 10\n[fields]\ncam = { files = "*_{number}.jpg" }')
     assert "have the same number" in cli("info", tmp_path / "raw", "--map", mapping, status=1).err
+
+
+@pytest.mark.parametrize(
+    "missing", [{0: range(1, 30)}, {0: range(30), 1: range(1, 31)}, {0: range(30), 1: range(31, 61), 2: range(61, 93)}]
+)
+def test_a_draft_does_not_trim_where_the_first_frame_may_be_missing(cli, tmp_path, missing):
+    raw, mapping = tmp_path / "raw", tmp_path / "mapping.toml"
+    for number, present in missing.items():
+        images = zip(present, jpegs(number, np.arange(len(present)), "{}").values(), strict=True)
+        files = {f"cam/{step}.jpg": image for step, image in images}
+        save_files(raw / f"run_{number}", files | {"log.csv": table(number, np.arange(30 + number))})
+    cli("map", raw, "-o", mapping)
+    assert all(words in mapping.read_text() for words in ("does not convert yet", "\n# trim = 1", "may be missing"))
+    assert (
+        "differ in length" in cli("convert", raw, "--map", mapping, "-o", raw / "../out", "--to", "npz", status=1).err
+    )
+
+
+def test_a_draft_trims_where_the_last_frame_is_missing(cli, tmp_path):
+    steps = np.arange(30)
+    save_files(tmp_path / "raw", jpegs(0, steps[:-1], "cam/{}.jpg") | {"log.csv": table(0, steps)})
+    assert values(drafted(cli, tmp_path / "raw"), "action")[0][0][0] == coded(3, 0, steps)[0]
+    assert "converts as it stands" in (tmp_path / "mapping.toml").read_text()
+
+
+@pytest.mark.parametrize(("doubted", "other"), [("actions", "state"), ("state", "actions")])
+def test_a_draft_does_not_make_room_for_a_row_that_may_be_a_header(cli, tmp_path, doubted, other):
+    rows = "".join(f"{step}.5\n" for step in range(30))
+    save_files(tmp_path / "raw", {f"{doubted}.csv": f"0\n{rows}", f"{other}.csv": f"{other}\n{rows}"})
+    text = cli("map", tmp_path / "raw").out
+    assert "does not convert yet" in text
+    assert not tomllib.loads(text).keys() & {"trim", "alignment"}
+
+
+@pytest.mark.parametrize("index", ["", "Unnamed: 0"])
+def test_the_index_that_pandas_saves_stays_out_of_the_state(cli, tmp_path, index):
+    save_files(tmp_path / "raw", {"a.csv": f"{index},x,y,action\n0,5,6,7\n1,8,9,10\n"})
+    dataset = drafted(cli, tmp_path / "raw")
+    assert values(dataset, "observation.state") == [[[5, 6], [8, 9]]]
+
+
+def test_a_table_with_no_readable_column_is_named_with_its_line(cli, tmp_path):
+    save_files(tmp_path, {"a.csv": "x,y\n1,2\n3,4\n5,6\nsum,\n"})
+    assert "line 5" in cli("map", tmp_path / "a.csv", status=1).err

@@ -10,8 +10,9 @@ from episodio.formats.mapped.mapping import MAPPING_VERSION
 _WIDTH = 118
 
 
-def heading() -> list[str]:
-    text = "A draft, which converts as it stands. Answer the questions in its comments, and edit it to suit."
+def heading(obstacle: str = "") -> list[str]:
+    state = f"does not convert yet: {obstacle}" if obstacle else "converts as it stands."
+    text = f"A draft, which {state} Answer the questions in its comments, and edit it to suit."
     return [comment(text), setting("mapping_version", MAPPING_VERSION)]
 
 

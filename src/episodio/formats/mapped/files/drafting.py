@@ -23,7 +23,7 @@ from episodio.options.io import ReadOptions
 
 _TASK = re.compile(r"(?i)(.*[/_@ ])?(task|instructions?|language|prompt|goal|task_description)")
 _RATE = re.compile(r"(?i)(.*[/_@ ])?(fps|hz|rate|freq|frequency|framerate)")
-_BOOKKEEPING = re.compile(r"(?i)(.*[/_])?(idx|index|id|step|frame|seq|dones?|success|valid|len|episode)")
+_BOOKKEEPING = re.compile(r"(?i)(.*[/_])?(idx|index|unnamed: 0|id|step|frame|seq|dones?|success|valid|len|episode)")
 _CONTAINERS = re.compile(r"(?i)(obs|observations?|actions?|images?|cams|cameras|data|steps|frames|colors)")
 _GUESSED_FPS, _MOST_TRIM, _TRIED = 30, 2, 16
 
@@ -54,24 +54,25 @@ def draft(path: Path) -> str:
     if all(stream.problem for stream in found.streams if stream.rows):
         first = next(stream for stream in found.streams if stream.rows)
         raise DataError(f"nothing here can be a field as it is. {first.label}: {first.problem}", path, Code.UNFIT)
-    texts = []
+    failures: dict[str, list[str]] = {}
     for text in _drafts(found):
-        texts.append((text, _failures(path, text)))
-        if not texts[-1][1]:
+        failures[text] = _failures(path, text)
+        if not failures[text]:
             break
-    return min(texts, key=lambda tried: tried[1])[0]
+    text = min(failures, key=lambda tried: len(failures[tried]))
+    return "\n".join([*heading(*failures[text][:1]), "", text])
 
 
-def _failures(path: Path, text: str) -> int:
+def _failures(path: Path, text: str) -> list[str]:
     try:
         view = FilesReader.open_mapped(path, Document(MappingFile("", text)).parse(FilesReader.syntax), ReadOptions())
-    except EpisodioError:
-        return _TRIED + 1
-    failures = 0
+    except EpisodioError as error:
+        return [error.problem if isinstance(error, DataError) else str(error)] * (_TRIED + 1)
+    failures = []
     for position in {round(at) for at in np.linspace(0, len(view) - 1, _TRIED)}:
         with catch_data_error() as damage:
             view.read(position)
-        failures += bool(damage.error)
+        failures += [damage.error.problem] if damage.error else []
     return failures
 
 
@@ -102,7 +103,8 @@ def _needs_a_clock(values: list[Stream]) -> bool:
 
 def _fits(stream: Stream, base: Stream) -> bool:
     """Whether it could be the same steps, but for a few last ones. A calibration has one size in all episodes."""
-    if stream.rows != base.rows and len(set(stream.rows)) == 1 < len(set(base.rows)):
+    is_stepped = stream.origin.keys() & {"files", "video"}
+    if not is_stepped and stream.rows != base.rows and len(set(stream.rows)) == 1 < len(set(base.rows)):
         return False
     pairs = zip(stream.rows, base.rows, strict=True)
     return all(abs(own - rows) <= max(1, min(_MOST_TRIM, rows // 5), rows // 50) for own, rows in pairs)
@@ -151,12 +153,15 @@ def _by_row(found: Findings, usable: list[Stream], numbered: bool) -> str:
     is_short = dict(zip(chosen, lacking.any(1), strict=True))
     acted = [is_short[key] for key, name in names.items() if name.startswith("action")]
     observed = [is_short[key] for key, name in names.items() if name.startswith("observation")]
-    if acted and all(acted) and not any(observed) and (lacking[lacking.any(1)] == 1).all():
-        top += [comment("Observations have one row more than actions. Is that the final observation?")]
-        top += [setting("alignment", "final-row")]
-    elif lacking.any():
-        top += [comment("Some fields have more rows than others. Do all start together, so that the last rows can go?")]
-        top += [setting("trim", int(lacking.max()))]
+    if lacking.any():
+        if acted and all(acted) and not any(observed) and (lacking[lacking.any(1)] == 1).all():
+            question = "Observations have one row more than actions. Is that the final observation?"
+            answer = setting("alignment", "final-row")
+        else:
+            question = "Some fields have more rows than others. Do all start together, so that the last rows can go?"
+            answer = setting("trim", int(lacking.max()))
+        against = next(_doubts_about_the_start(chosen, lengths), None)
+        top += [comment(f"{question} {against}"), comment(answer)] if against else [comment(question), answer]
     entries = {stream: dict(stream.origin) for stream in chosen}
     for stream, entry in entries.items():
         if "files" in entry and not (numbered or is_short[stream]):  # In a short field, a gap is a missing file.
@@ -164,6 +169,17 @@ def _by_row(found: Findings, usable: list[Stream], numbered: bool) -> str:
     doubt = "Is no file missing? The numbers in their names give only the order, so a gap would shift the later ones."
     doubts = {stream: doubt for stream, entry in entries.items() if "{step}" not in entry.get("files", "{step}")}
     return _text(found, top, entries, doubts, found.streams)
+
+
+def _doubts_about_the_start(streams: list[Stream], lengths: np.ndarray) -> Iterator[str]:
+    """Where the odd row may be a first one, leaving out a last one would shift a whole field."""
+    for stream, own in zip(streams, lengths, strict=True):
+        if stream.may_start_with_header and (own > lengths.min(0)).any():
+            yield f"The first row of {stream.label} may be a header instead: if so, name its columns."
+        for first, is_short in zip(stream.first_steps, own < lengths.max(0), strict=True):
+            is_usual = first == 0 or (first is not None and stream.first_steps.count(first) > 1)
+            if "files" in stream.origin and is_short and not is_usual:
+                yield f"An earlier file of {stream.label} may be missing instead."
 
 
 def _rate_lines(found: Findings, chosen: list[Stream]) -> Iterator[str]:
@@ -270,7 +286,6 @@ def _text(
         else "Is the whole source one episode? If not, give episodes, groups or cut."
     )
     blocks = [
-        heading(),
         [count, *where],
         top,
         ["[fields]", *lines],

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,11 +47,14 @@ class Stream:
     hint: str  # What it might be called.
     spec: Field = field(default_factory=lambda: Field("bool"))
     rows: list[int] = field(default_factory=list)  # In each sampled episode.
+    first_steps: list[int | None] = field(default_factory=list)  # Likewise, of {step} files.
+    may_start_with_header: bool = False
     timing: dict[str, Any] | None = None  # The keys that would give it its times.
     rate: float | None = None
     value: Any = None  # Of a single one.
     is_time: bool = False
     problem: str = ""
+    error: DataError | None = None  # Behind the problem.
 
     @property
     def file(self) -> str:
@@ -104,8 +107,11 @@ def examine(path: Path) -> Findings | None:
     recordings = _measure(streams, recordings)
     streams = _without_twins(streams, recordings[0])
     _find_times(streams, recordings[0])
-    has_rows = any(stream.rows for stream in streams)
-    return Findings(tree, top, count, [recording.place for recording in recordings], streams) if has_rows else None
+    if any(stream.rows for stream in streams):
+        return Findings(tree, top, count, [recording.place for recording in recordings], streams)
+    if error := next((stream.error for stream in streams if stream.error), None):
+        raise error
+    return None
 
 
 def _spread(places: list[Place]) -> list[Place]:
@@ -157,7 +163,7 @@ def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
     if damage.error and not own:
         raise damage.error
     if damage.error:
-        yield Stream(origin, own, stem, problem=damage.error.problem)
+        yield Stream(origin, own, stem, problem=damage.error.problem, error=damage.error)
     elif store.table is not None:
         yield from _columns_of(store, own, stem)
     else:
@@ -222,35 +228,52 @@ def _measure(streams: list[Stream], recordings: list[Recording]) -> list[Recordi
         errors = [result for result in found if isinstance(result, DataError)]
         read = [result for result in found if not isinstance(result, DataError)]
         if read:
-            stream.spec, _, stream.value = read[0]
-            stream.rows = [rows for _, rows, _ in read if rows is not None]
+            stream.spec, stream.value = read[0].spec, read[0].value
+            stream.rows = [look.rows for look in read if look.rows is not None]
+            stream.first_steps = [look.first_step for look in read]
+            stream.may_start_with_header = any(look.may_start_with_header for look in read)
         if errors:
+            stream.error = stream.error or errors[0]
             stream.problem = stream.problem or (
                 "in some episodes, " * bool(read) + errors[0].problem.split(". ")[0].rstrip(".") + "."
             )
-        elif len({str(spec) for spec, _, _ in read}) > 1:
+        elif len({str(look.spec) for look in read}) > 1:
             stream.problem = "its type or shape differs between episodes."
-            if len(set(stream.rows)) == 1 == len({(spec.dtype, spec.shape[:-1]) for spec, _, _ in read}):
+            if len(set(stream.rows)) == 1 == len({(look.spec.dtype, look.spec.shape[:-1]) for look in read}):
                 stream.problem = (
                     "only its last axis differs between episodes. If that is the steps, save it transposed."
                 )
     return [recordings[at] for at in kept]
 
 
-def _look(recording: Recording, stream: Stream) -> tuple[Field, int | None, Any]:
+class _Look(NamedTuple):
+    """A stream in one episode."""
+
+    spec: Field
+    rows: int | None = None
+    value: Any = None
+    first_step: int | None = None
+    may_start_with_header: bool = False
+
+
+def _look(recording: Recording, stream: Stream) -> _Look:
     origin = stream.origin
     if not origin.keys() & {"files", "video"}:
         node = recording.node(origin)
         if not node.shape or "@" in origin.get("key", ""):
             values = node.values()
-            return Field("string" if values.dtype == object else values.dtype.name, values.shape), None, values[()]
+            return _Look(
+                Field("string" if values.dtype == object else values.dtype.name, values.shape), value=values[()]
+            )
         first = node.row(0) if len(node.shape) == 1 and node.shape[0] else None
         if isinstance(first, str | bytes) and re.search(r"(?i)\.(jpe?g|png|tiff?|exr)'?$", str(first[-8:])):
             origin["paths"] = True
     series = recording.series(stream.hint, origin)
     if "video" in origin and stream.rate is None:
         stream.rate = pictures.video("", recording.tree.path(recording.file(origin)), {}).rate
-    return series.spec, len(series.column), None
+    first_step = None if series.steps is None else int(series.steps[0])
+    table = recording.table(origin)
+    return _Look(series.spec, len(series.column), None, first_step, table is not None and table.may_start_with_header)
 
 
 def _without_twins(streams: list[Stream], recording: Recording) -> list[Stream]:
