@@ -300,3 +300,8 @@ def test_a_label_reaches_the_annotation_that_gr00t_trains_on(label, samples):
     (found,) = label("episode,task\n0,new\n", samples / "lerobot/gr00t_picknplace_v2.0", episodes=0, drop="*images*")
     assert (found.task, found["annotation.human.action.task_description"][0]) == ("new", "new")
     assert found["annotation.human.validity"][0] == "valid"
+
+
+def test_the_index_that_pandas_saves_is_no_label(label):
+    found = label(",episode,task\n0,1,place\n1,0,reach\n", episodes="0,1")
+    assert [(episode.task, dict(episode.attributes)) for episode in found] == [("reach", {}), ("place", {})]

@@ -199,8 +199,6 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
                 raise DataError(problem, Location(path, part=f"line {line}"))
             cells[:] = (cells + [""] * width)[:width]
     names = [name.encode(errors="surrogateescape").decode(errors="replace") for name in header[:width]]
-    if not names[0] and all(names[1:]) and width > 1 and "index" not in map(_folded, names):
-        names[0] = "index"  # As pandas saves a frame.
     is_counting = bool(body) and body[0][1] == names == [*map(str, range(width))]
     is_header = is_counting and _are_written_otherwise(body[1:], width)
     body = body[is_header:]

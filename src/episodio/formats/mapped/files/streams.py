@@ -182,7 +182,11 @@ def _columns_of(store: Store, own: str, stem: str) -> Iterator[Stream]:
             stamps += [seconds, rest]
             origin: dict[str, Any] = ({"table": own} if own else {}) | {"columns": [seconds, rest]}
             yield Stream(origin, f"{own}: " * bool(own) + f"{seconds}, {rest}", seconds)
-    for name in (name for name in dict.fromkeys(store.keys) if name not in stamps):
+    index = ["0"] if store.keys[0] == "0" and "1" not in store.keys and store.keys[1:] else []  # pandas' has no name.
+    for name in index:
+        origin = ({"table": own} if own else {}) | {"columns": name}
+        yield Stream(origin, f"{own}: " * bool(own) + name, f"{stem}/index".lstrip("/"))
+    for name in (name for name in dict.fromkeys(store.keys) if name not in stamps + index):
         is_number = store.keys.count(name) == 1 and store.table.is_numeric(name) and not TIME.fullmatch(name)
         element = _ELEMENT.fullmatch(name) if is_number else None
         groups[(element[1], True) if element else (name, False)].append(name)
