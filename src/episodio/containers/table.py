@@ -302,8 +302,10 @@ def _header(rows: Sequence[Row], expected: Collection[str]) -> tuple[int, list[s
 
 def _starts_with_pairs(rows: Sequence[Sequence[str]]) -> bool:
     """Names such as "0,1" are no decimal numbers above cells that all have points for that."""
+    if not any("," in cell and not _GROUPED[","].fullmatch(cell) for cell in rows[0]):
+        return False
     later = "".join(cell for row in rows[1:] for cell in row if _is_number(cell))
-    return "." in later and "," not in later and any("," in c and not _GROUPED[","].fullmatch(c) for c in rows[0])
+    return "." in later and "," not in later
 
 
 def _folded(name: str) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 
 from episodio.formats.mapped.draft import comment, heading, setting
 from episodio.formats.mapped.files.arrangement import ACTION
+from episodio.formats.mapped.files.numbering import ORDER, STEP
 from episodio.formats.mapped.files.reader import FilesReader
 from episodio.formats.mapped.files.stores import ARRAYS
 from episodio.formats.mapped.files.streams import Findings, Stream, examine
@@ -55,7 +56,7 @@ def draft(path: Path) -> str:
         first = next(stream for stream in found.streams if stream.rows)
         raise DataError(f"nothing here can be a field as it is. {first.label}: {first.problem}", path, Code.UNFIT)
     failures: dict[str, list[str]] = {}
-    for text in _drafts(found):
+    for text in (text for text in _drafts(found) if text not in failures):
         failures[text] = _failures(path, text)
         if not failures[text]:
             break
@@ -165,9 +166,9 @@ def _by_row(found: Findings, usable: list[Stream], numbered: bool) -> str:
     entries = {stream: dict(stream.origin) for stream in chosen}
     for stream, entry in entries.items():
         if "files" in entry and not (numbered or is_short[stream]):  # In a short field, a gap is a missing file.
-            entry["files"] = entry["files"].replace("{step}", "{number}")
+            entry["files"] = entry["files"].replace(STEP, ORDER)
     doubt = "Is no file missing? The numbers in their names give only the order, so a gap would shift the later ones."
-    doubts = {stream: doubt for stream, entry in entries.items() if "{step}" not in entry.get("files", "{step}")}
+    doubts = {stream: doubt for stream, entry in entries.items() if "files" in entry and STEP not in entry["files"]}
     return _text(found, top, entries, doubts, found.streams)
 
 

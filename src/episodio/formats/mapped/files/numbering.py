@@ -8,6 +8,9 @@ from itertools import accumulate
 import numpy as np
 
 from episodio.formats.mapped.files import patterns
+from episodio.formats.mapped.files.times import nanoseconds
+from episodio.formats.mapped.files.tree import Found
+from episodio.model.errors import DataError
 
 STEP = "{step}"
 ORDER = "{number}"  # Numbers that skip may be times. If not, they only give the order.
@@ -19,6 +22,25 @@ _STAMP = re.compile(
 )
 _MOST_SENSORS = 8  # Values of a number in a name, beyond which it counts steps.
 _LEAST_DATE = 10**9  # Above any fraction of a second.
+
+
+def in_order(found: Sequence[Found], time_unit: str) -> tuple[list[str], np.ndarray | None, np.ndarray | None]:
+    """The names, with their times or their steps. Without a numbered part they stay as they are."""
+    part = next((part for part in ("time", "step", "number") if part in found[0][1]), None)
+    names = [name for name, _ in found]
+    if part is None:
+        return names, None, None
+    texts = [parts[part] for _, parts in found]
+    if part == "time":
+        numbers = nanoseconds(np.array(texts), time_unit)
+    else:
+        numbers = np.array([*map(int if part == "step" else Decimal, texts)])  # As numbers, 0.5 follows 0.25.
+    order = np.argsort(numbers, kind="stable")
+    names, numbers = [names[at] for at in order], numbers[order]
+    if len(twice := np.flatnonzero(np.diff(numbers) == 0)):
+        both = " and ".join(names[twice[0] : twice[0] + 2])
+        raise DataError(f"{both} have the same number. Make the pattern match one of them.")
+    return names, numbers if part == "time" else None, numbers if part == "step" else None
 
 
 def run_patterns(names: Sequence[str]) -> list[str]:
@@ -60,13 +82,12 @@ def ordering_part(pattern: str, found: Sequence[tuple[str, str]]) -> str | None:
     """What to write for {step}, given the names in natural order and their numbers. None if the order is in doubt."""
     numbers = [Decimal(number) for _, number in found]
     is_once = len(set(numbers)) == len(numbers)
-    split = [NUMBER.split(name.rpartition("/")[2]) for name, _ in found]
-    stamp = _stamp_pieces(split) if "*" in pattern and len(set(map(len, split))) == 1 else []
+    split = [NUMBER.split(name.rpartition("/")[2]) for name, _ in found] if "*" in pattern else []
+    stamp = _stamp_pieces(split) if len(set(map(len, split))) == 1 else []
     if stamp and all(pieces[stamp[-1]] == number for pieces, (_, number) in zip(split, found, strict=True)):
         times = [[Decimal(pieces[at]) for at in stamp] for pieces in split]
         return "*" if times == sorted(times) else None
     if is_once and all(number.isdecimal() for _, number in found) and _mostly_count(sorted(numbers)):
         return STEP  # Among numbers that mostly go up by one, a gap is a missing file.
-    if "*" not in pattern or (is_once and min(numbers) >= _LEAST_DATE):
-        return ORDER
-    return ORDER if is_once and numbers == sorted(numbers) else None
+    is_ordering = is_once and (min(numbers) >= _LEAST_DATE or numbers == sorted(numbers))
+    return ORDER if is_ordering or "*" not in pattern else None

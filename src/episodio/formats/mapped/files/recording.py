@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from decimal import Decimal
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -11,10 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from episodio.containers.table import NANOSECONDS, Table, parse_time
+from episodio.containers.table import Table
 from episodio.formats.mapped.files import patterns, pictures
+from episodio.formats.mapped.files.numbering import in_order
 from episodio.formats.mapped.files.stores import Node, Store, as_floats, json_node, open_store
 from episodio.formats.mapped.files.syntax import FILE_KEYS, Origin
+from episodio.formats.mapped.files.times import nanoseconds
 from episodio.formats.mapped.files.tree import Found, Tree
 from episodio.model.columns import Column, Decoded
 from episodio.model.errors import Code, DataError, error_context, listing, parsing
@@ -315,28 +316,7 @@ class Recording:
         return self._numbered(origin)[2]
 
     def _numbered(self, origin: Origin) -> tuple[list[str], np.ndarray | None, np.ndarray | None]:
-        found = self.find(origin["files"], numbered=True)
-        names, parts = [name for name, _ in found], found[0][1]
-        times = (
-            nanoseconds(np.array([p["time"] for _, p in found]), origin.get("time_unit", "s"))
-            if "time" in parts
-            else None
-        )
-        steps = np.array([int(parts["step"]) for _, parts in found]) if "step" in parts else None
-        if "number" in parts and times is None and steps is None:  # As numbers, 0.5 follows 0.25.
-            numbers: np.ndarray | None = np.array([Decimal(parts["number"]) for _, parts in found], object)
-        else:
-            numbers = steps if times is None else times
-        if numbers is None:
-            return names, None, None
-        order = np.argsort(numbers, kind="stable")
-        if len(twice := np.flatnonzero(np.diff(numbers[order]) == 0)):
-            both = " and ".join(names[at] for at in order[twice[0] : twice[0] + 2])
-            raise DataError(f"{both} have the same number. Make the pattern match one of them.")
-        names = [names[at] for at in order]
-        if times is not None:
-            return names, times[order], None
-        return names, None, None if steps is None else steps[order]
+        return in_order(self.find(origin["files"], numbered=True), origin.get("time_unit", "s"))
 
     def _of_files(self, name: str, files: list[str], origin: Origin, known: Field | None) -> tuple[Column, Field]:
         if not has_suffix(Path(files[0]), ".npy", ".npz", ".json", ".h5", ".hdf5"):
@@ -371,28 +351,6 @@ def with_parts(value: Any, parts: patterns.Parts) -> Any:
     if isinstance(value, list):
         return [with_parts(inner, parts) for inner in value]
     return patterns.fill(value, parts) if isinstance(value, str) else value
-
-
-def are_stamps(values: np.ndarray) -> bool:
-    """Whether each row is whole seconds and nanoseconds, as ROS keeps time."""
-    if values.shape[1:] != (2,) or values.dtype.kind not in "iuf":
-        return False
-    return bool(((values >= 0) & (values < [2**32, NANOSECONDS["s"]]) & (values == np.round(values))).all())
-
-
-def nanoseconds(values: np.ndarray, unit: str) -> np.ndarray:
-    """A float counts as the decimal that it was written from, or 0.3 s would fall just before its tick."""
-    if unit == "s" and are_stamps(values):
-        return values.astype(np.int64) @ np.array([NANOSECONDS["s"], 1])
-    if values.shape[1:] not in ((), (1,)) or not values.shape:
-        needed = "one number a row, or whole seconds and nanoseconds"
-        raise DataError(f"its time has the shape {list(values.shape)}, and needs {needed}.", code=Code.UNFIT)
-    try:
-        if values.dtype.kind in "iu" and max(-int(values.min()), int(values.max())) * NANOSECONDS[unit] < 2**63:
-            return values.ravel().astype(np.int64) * NANOSECONDS[unit]
-        return np.array([parse_time(text, unit) for text in values.ravel().astype(str).tolist()], np.int64)
-    except (ValueError, ArithmeticError):
-        raise DataError(f"its times, from {values.flat[0]} on, are not all times in {unit}. Check time_unit.") from None
 
 
 def _id(value: Any) -> str:

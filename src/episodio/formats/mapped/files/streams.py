@@ -16,9 +16,10 @@ from episodio.formats.mapped.files import patterns, pictures
 from episodio.formats.mapped.files.arrangement import TIME, arrange, shared_start
 from episodio.formats.mapped.files.numbering import ORDER, STEP, ordering_part
 from episodio.formats.mapped.files.places import find_cuts, find_groups
-from episodio.formats.mapped.files.recording import Place, Recording, are_stamps
+from episodio.formats.mapped.files.recording import Place, Recording
 from episodio.formats.mapped.files.stores import Store, open_hdf5, open_store
 from episodio.formats.mapped.files.syntax import FILE_KEYS
+from episodio.formats.mapped.files.times import are_stamps
 from episodio.formats.mapped.files.tree import Tree
 from episodio.model.errors import DataError, catch_data_error, parsing
 from episodio.model.schema import Field
@@ -175,26 +176,28 @@ def _streams_of(recording: Recording, own: str) -> Iterator[Stream]:
 def _columns_of(store: Store, own: str, stem: str) -> Iterator[Stream]:
     """Columns that differ in a number or an axis are one vector."""
     assert store.table is not None
+
+    def stream(names: list[str], hint: str) -> Stream:
+        origin = ({"table": own} if own else {}) | {"columns": names if len(names) > 1 else names[0]}
+        label = ", ".join(names if len(names) < 5 else [*names[:2], "...", names[-1]])
+        return Stream(origin, f"{own}: {label}" if own else label, hint)
+
     groups: dict[tuple[str, bool], list[str]] = defaultdict(list)
-    stamps: list[str] = []
+    taken: list[str] = []
     for seconds, rest in pairwise(store.keys):
         if (part := _STAMP_PART.fullmatch(rest)) and seconds.lower().rstrip("s") == f"{part[1] or ''}sec".lower():
-            stamps += [seconds, rest]
-            origin: dict[str, Any] = ({"table": own} if own else {}) | {"columns": [seconds, rest]}
-            yield Stream(origin, f"{own}: " * bool(own) + f"{seconds}, {rest}", seconds)
-    index = ["0"] if store.keys[0] == "0" and "1" not in store.keys and store.keys[1:] else []  # pandas' has no name.
-    for name in index:
-        origin = ({"table": own} if own else {}) | {"columns": name}
-        yield Stream(origin, f"{own}: " * bool(own) + name, f"{stem}/index".lstrip("/"))
-    for name in (name for name in dict.fromkeys(store.keys) if name not in stamps + index):
+            taken += [seconds, rest]
+            yield stream([seconds, rest], seconds)
+    if store.keys[0] == "0" and "1" not in store.keys and store.keys[1:]:  # pandas' index has no name.
+        taken.append("0")
+        yield stream(["0"], f"{stem}/index".lstrip("/"))
+    for name in (name for name in dict.fromkeys(store.keys) if name not in taken):
         is_number = store.keys.count(name) == 1 and store.table.is_numeric(name) and not TIME.fullmatch(name)
         element = _ELEMENT.fullmatch(name) if is_number else None
         groups[(element[1], True) if element else (name, False)].append(name)
     for (prefix, _), names in groups.items():
-        origin = ({"table": own} if own else {}) | {"columns": names if len(names) > 1 else names[0]}
-        label = ", ".join(names if len(names) < 5 else [*names[:2], "...", names[-1]])
         hint = names[0] if len(names) == 1 else prefix or stem or "state"
-        yield Stream(origin, f"{own}: {label}" if own else label, f"{stem}/{hint}" if stem not in ("", hint) else hint)
+        yield stream(names, f"{stem}/{hint}" if stem not in ("", hint) else hint)
 
 
 def _cut(recording: Recording, streams: list[Stream]) -> dict[str, Any]:
