@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from support.episodes import make_episodes, save_episodes
 from support.outputs import TARGETS, snapshot
 
 import episodio
-from episodio.engine import tasks
+from episodio.engine import manifests, tasks
 from episodio.engine.staging import Staging
 from episodio.storage import durability
 
@@ -169,6 +170,37 @@ def test_a_file_whose_sync_fails_is_written_again(cli, source, tmp_path, monkeyp
     assert not (tmp_path / "out").exists()
     cli(*command)
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "calm")
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="no sync runs beside the work here")
+def test_a_sync_that_fails_while_the_output_is_read_is_no_damage(cli, source, tmp_path, monkeypatch):
+    """The first sync beside the work fails once the manifest has listed its file."""
+    command = ["convert", source, "-o", tmp_path / "out", "--to", "npz"]
+    file_state, syncs = manifests.file_state, []
+
+    def postponed(flusher, *call):
+        syncs.append((future := Future(), call))
+        return future
+
+    def failing(path):
+        raise OSError(errno.EIO, os.strerror(errno.EIO), str(path))
+
+    def after_the_failure(path):
+        while syncs:
+            future, (function, staged) = syncs.pop()
+            try:
+                function(staged)
+            except OSError as error:
+                future.set_exception(error)
+        return file_state(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(durability, "sync", failing)
+        patch.setattr(durability.Flusher, "submit", postponed)
+        patch.setattr(manifests, "file_state", after_the_failure)
+        assert os.strerror(errno.EIO) in cli(*command, status=1).err
+    assert "Resuming" in cli(*command).err
+    assert episodio.info(tmp_path / "out")["episodes"] == 6
 
 
 @pytest.fixture

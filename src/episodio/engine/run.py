@@ -80,9 +80,11 @@ def run(
             if judge:
                 places = staging.path / SCRATCH / "preview", plan.writer.folder, staging.path / OUTPUT
                 judge(preview(*places, moves.old, moves.new), notes)
-        except EpisodioError as error:
+        except Exception as error:
+            staging.require_no_failed_sync()  # It deletes its file, which whatever read on would call damage.
             # Mending the input changes the fingerprint, but a fault of the disk or the network may pass.
-            if not getattr(error, "is_transient", False) and staging.finished_bytes() < _WORTH_KEEPING:
+            is_lasting = isinstance(error, EpisodioError) and not getattr(error, "is_transient", False)
+            if is_lasting and staging.finished_bytes() < _WORTH_KEEPING:
                 staging.clear()
             raise
         publish(staging, plan.writer.folder, moves)

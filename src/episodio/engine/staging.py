@@ -119,9 +119,13 @@ class Staging:
         content = json.dumps(self.receipts[task]).encode()
         self.storage.write(self.path / _RECEIPTS / f"{task}.json", content, durable=False)
 
+    def require_no_failed_sync(self) -> None:
+        """Waits for the one that runs beside the work."""
+        self._flusher.wait()
+
     def output_files(self) -> list[str]:
         """The dataset's files. Any other that an interrupted task left among them is removed."""
-        self._flusher.wait()
+        self.require_no_failed_sync()
         sizes = self._recorded_sizes(OUTPUT)
         found = self.storage.sizes_under(self.path / OUTPUT)
         for name in found.keys() - sizes.keys():
