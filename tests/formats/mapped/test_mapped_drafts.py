@@ -334,3 +334,14 @@ def test_the_index_that_pandas_saves_stays_out_of_the_state(cli, tmp_path, index
 def test_a_table_with_no_readable_column_is_named_with_its_line(cli, tmp_path):
     save_files(tmp_path, {"a.csv": "x,y\n1,2\n3,4\n5,6\nsum,\n"})
     assert "line 5" in cli("map", tmp_path / "a.csv", status=1).err
+
+
+@pytest.mark.parametrize("odd", [0, 1])
+def test_a_key_that_has_rows_in_only_some_episodes_is_left_out_with_its_reason(cli, tmp_path, odd):
+    for number, steps in EPISODES:
+        grip = np.float64(0.5) if number == odd else steps / 2
+        save_hdf5(tmp_path / f"raw/{number}.h5", {"cmd": coded(1, number, steps, 2), "grip": grip})
+    assert [episode.length for episode in drafted(cli, tmp_path / "raw")] == list(LENGTHS)
+    text = (tmp_path / "mapping.toml").read_text()
+    assert "a single value in some episodes" in " ".join(text.replace("#", "").split())
+    assert "grip" not in str(tomllib.loads(text))

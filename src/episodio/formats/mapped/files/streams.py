@@ -244,6 +244,8 @@ def _measure(streams: list[Stream], recordings: list[Recording]) -> list[Recordi
             stream.problem = stream.problem or (
                 "in some episodes, " * bool(read) + errors[0].problem.split(". ")[0].rstrip(".") + "."
             )
+        elif 0 < len(stream.rows) < len(read):
+            stream.problem = "it is a single value in some episodes, and has rows in others."
         elif len({str(look.spec) for look in read}) > 1:
             stream.problem = "its type or shape differs between episodes."
             if len(set(stream.rows)) == 1 == len({(look.spec.dtype, look.spec.shape[:-1]) for look in read}):
