@@ -14,6 +14,7 @@ from episodio.formats.mapped.files.numbering import ORDER, STEP
 from episodio.formats.mapped.files.reader import FilesReader
 from episodio.formats.mapped.files.stores import ARRAYS
 from episodio.formats.mapped.files.streams import Findings, Stream, examine
+from episodio.formats.mapped.files.syntax import SEQUENCE_KEYS
 from episodio.formats.mapped.kind import Listed, Survey
 from episodio.formats.mapped.mapping import Document
 from episodio.model.errors import Code, DataError, EpisodioError, catch_data_error
@@ -104,7 +105,7 @@ def _needs_a_clock(values: list[Stream]) -> bool:
 
 def _fits(stream: Stream, base: Stream) -> bool:
     """Whether it could be the same steps, but for a few last ones. A calibration has one size in all episodes."""
-    is_stepped = stream.origin.keys() & {"files", "video"}
+    is_stepped = stream.origin.keys() & SEQUENCE_KEYS
     if not is_stepped and stream.rows != base.rows and len(set(stream.rows)) == 1 < len(set(base.rows)):
         return False
     pairs = zip(stream.rows, base.rows, strict=True)
@@ -246,7 +247,7 @@ def _text(
     names, lines, left, singles = _names([s for s in streams if s in entries]), [], [], []
     for stream in streams:
         if stream in entries:
-            order = not stream.spec.encoding or not stream.origin.keys() & {"files", "video", "paths"}
+            order = not stream.spec.encoding or not stream.origin.keys() & {*SEQUENCE_KEYS, "paths"}
             if stream.spec.channels == 3 and stream.spec.image and order and "video" not in stream.origin:
                 lines.append(comment('Are red and blue exchanged in `episodio preview`? Then add order = "bgr".'))
             lines += [comment(doubts[stream])] if stream in doubts else []

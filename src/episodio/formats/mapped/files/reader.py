@@ -17,7 +17,7 @@ from episodio.formats.mapped.files import patterns, rows
 from episodio.formats.mapped.files.places import find_cuts, find_groups, find_places
 from episodio.formats.mapped.files.recording import Place, Recording, Series, with_parts
 from episodio.formats.mapped.files.stores import as_floats
-from episodio.formats.mapped.files.syntax import FILE_KEYS, SYNTAX, require_consistent
+from episodio.formats.mapped.files.syntax import FILE_KEYS, SEQUENCE_KEYS, SYNTAX, require_consistent
 from episodio.formats.mapped.files.tree import Tree
 from episodio.formats.mapped.kind import TASK, KindReader, Survey
 from episodio.formats.mapped.mapping import Entry, Mapping, Mistake
@@ -184,7 +184,7 @@ class FilesReader(KindReader):
         given = self.mapping.fields
 
         def add_field(entry: Entry, is_wild: bool, name: str, origin: Any) -> None:
-            is_rowless = is_wild and not origin.keys() & {"files", "video"} and not recording.peek(origin).shape
+            is_rowless = is_wild and not origin.keys() & SEQUENCE_KEYS and not recording.peek(origin).shape
             if not (is_wild and (is_rowless or name in given or name in sample.entries)):
                 series = recording.series(name, origin)
                 recording.claim(recording.beside(origin, origin[key]) for key in origin.keys() & rows.PLACING)

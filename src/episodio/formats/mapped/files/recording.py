@@ -14,7 +14,7 @@ from episodio.containers.table import Table
 from episodio.formats.mapped.files import patterns, pictures
 from episodio.formats.mapped.files.numbering import in_order
 from episodio.formats.mapped.files.stores import Node, Store, as_floats, json_node, open_store
-from episodio.formats.mapped.files.syntax import FILE_KEYS, Origin
+from episodio.formats.mapped.files.syntax import FILE_KEYS, SEQUENCE_KEYS, Origin
 from episodio.formats.mapped.files.times import nanoseconds
 from episodio.formats.mapped.files.tree import Found, Tree
 from episodio.model.columns import Column, Decoded
@@ -280,7 +280,7 @@ class Recording:
 
     def table(self, origin: Origin) -> Table | None:
         """The one whose rows are the values' rows, if any."""
-        return None if origin.keys() & {"video", "files", "match", "item"} else self.store(origin).table
+        return None if origin.keys() & {*SEQUENCE_KEYS, "match", "item"} else self.store(origin).table
 
     def require_every_row(self, origin: Origin, timed: Collection[Table | None]) -> None:
         """The rows of the `timed` tables go by their times."""

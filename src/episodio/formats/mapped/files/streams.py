@@ -18,7 +18,7 @@ from episodio.formats.mapped.files.numbering import ORDER, STEP, ordering_part
 from episodio.formats.mapped.files.places import find_cuts, find_groups
 from episodio.formats.mapped.files.recording import Place, Recording
 from episodio.formats.mapped.files.stores import Store, open_hdf5, open_store
-from episodio.formats.mapped.files.syntax import FILE_KEYS
+from episodio.formats.mapped.files.syntax import FILE_KEYS, SEQUENCE_KEYS
 from episodio.formats.mapped.files.times import are_stamps
 from episodio.formats.mapped.files.tree import Tree
 from episodio.model.errors import DataError, catch_data_error, parsing
@@ -267,7 +267,7 @@ class _Look(NamedTuple):
 
 def _look(recording: Recording, stream: Stream) -> _Look:
     origin = stream.origin
-    if not origin.keys() & {"files", "video"}:
+    if not origin.keys() & SEQUENCE_KEYS:
         node = recording.node(origin)
         if not node.shape or "@" in origin.get("key", ""):
             values = node.values()

@@ -26,6 +26,7 @@ from episodio.model.schema import NUMBER_TYPES, Alignment
 Origin = Mapping[str, Any]
 
 FILE_KEYS = ("file", "table", "video", "files")
+SEQUENCE_KEYS = frozenset({"video", "files"})  # Their rows are frames or files, and lie in no one array or table.
 CUTS = ("ends", "starts", "changes", "lengths", "stops", "ranges")
 _SOURCES = ("key", "columns", *FILE_KEYS)
 
